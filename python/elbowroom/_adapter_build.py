@@ -1,0 +1,59 @@
+"""Compiles the adapter's sources into one shared library."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from elbowroom import _core
+from elbowroom._compiler import Compiler
+from elbowroom._messages import SetupError
+from elbowroom._progress import Progress
+from elbowroom._torch_build import TorchBuild
+
+SOURCES = Path(_core.__file__).parent / "adapter"
+FLAGS = ("-std=c++20", "-O2", "-DNDEBUG", "-fPIC", "-fvisibility=hidden")
+
+# A file that includes PyTorch's dispatcher takes about 800 MiB to compile.
+_ROOM_FOR_TWO_JOBS = 2 << 30
+
+
+def build(torch: TorchBuild, compiler: Compiler, work: Path, log_path: Path) -> Path:
+    """Returns the library, made in the empty folder `work`. The log is kept only on failure."""
+    # Largest first, so that the last job to finish is a short one.
+    sources = sorted(SOURCES.rglob("*.cpp"), key=lambda path: -path.stat().st_size)
+    if not sources:
+        raise SetupError(f"the adapter's sources are missing from {SOURCES}; reinstall elbowroom")
+    objects = [str(work / f"{index}-{source.stem}.o") for index, source in enumerate(sources)]
+    library = work / "adapter.so"
+    flags = [*FLAGS, f"-I{SOURCES}", *torch.compile_flags()]
+    compiles = [[*flags, "-c", str(s), "-o", o] for s, o in zip(sources, objects, strict=True)]
+    link = ["-shared", *objects, *torch.link_flags(), "-o", str(library)]
+
+    title = f"building the adapter for PyTorch {torch.version}, once"
+    try:
+        with (
+            log_path.open("w", errors="backslashreplace") as log,
+            Progress(title, len(compiles) + 1) as progress,
+        ):
+            compiler.run(compiles, at_once=_job_count(), log=log, on_progress=progress.update)
+            compiler.run(
+                [link],
+                at_once=1,
+                log=log,
+                on_progress=lambda done: progress.update(len(compiles) + done),
+            )
+        succeeded = library.is_file()
+    except subprocess.CalledProcessError:
+        succeeded = False
+    if not succeeded:
+        raise SetupError(
+            f"the compiler {compiler.command[0]} could not build the adapter for PyTorch "
+            f"{torch.version} (it needs C++20; set CXX to choose another); see {log_path}"
+        )
+    log_path.unlink(missing_ok=True)
+    return library
+
+
+def _job_count() -> int:
+    roomy = len(os.sched_getaffinity(0)) > 1 and _core.available_budget() >= _ROOM_FOR_TWO_JOBS
+    return 2 if roomy else 1

@@ -1,0 +1,116 @@
+"""The public Python API."""
+
+from __future__ import annotations
+
+import _thread
+
+from elbowroom import _arena, _core, _settings
+from elbowroom._messages import SetupError, say
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from os import PathLike
+    from types import EllipsisType
+
+# Keeps the core's budget and the arena's record of it in step. Re-entrant, because changing the
+# budget can run finalizers.
+_lock = _thread.RLock()
+
+
+def enable(
+    budget: int | str | EllipsisType | None = ...,
+    *,
+    spill: bool | None = None,
+    spill_dir: str | PathLike[str] | None = None,
+    spill_limit: int | str | None = None,
+    spill_rate: int | str | None = None,
+) -> None:
+    """Puts this process's tensors under a budget, before or after `import torch`.
+
+    Call it again to change the budget. The first call fixes the spill settings, and takes
+    whatever is left out from the ELBOWROOM_* variables. A size is a number of bytes, or text
+    such as "4GiB" or "80%".
+
+    Args:
+        budget: The most memory that tensors may hold. None follows what the machine can give.
+        spill: False never writes tensors to disk.
+        spill_dir: The folder for the spill file.
+        spill_limit: The most that the spill file may hold.
+        spill_rate: The most disk traffic per second, each way.
+
+    Raises:
+        ValueError: A setting is malformed or unusable, or differs from one that is fixed.
+        MemoryError: What is in memory cannot be brought under the new budget. The old one stays.
+        RuntimeError: The adapter cannot be built for this PyTorch.
+    """
+    keywords = {
+        "spill": spill,
+        "spill_dir": spill_dir,
+        "spill_limit": spill_limit,
+        "spill_rate": spill_rate,
+    }
+    given = _settings.read_given({k: v for k, v in keywords.items() if v is not None})
+    if budget is not ...:
+        given |= _settings.read_given({"budget": budget})
+    with _lock:
+        _start_or_change(given).serve_torch(_report_and_raise)
+
+
+class budget:  # noqa: N801 - it reads as a function, as `contextlib.suppress` does
+    """Tightens the budget inside a `with` block, for all threads. Enables elbowroom if need be.
+
+    The least of the enabled budget and all open blocks holds, so a block never loosens it.
+    Entering raises MemoryError if what is in memory cannot be brought under `size`.
+    """
+
+    def __init__(self, size: int | str) -> None:
+        self._size = _settings.read_budget(size)
+
+    def __enter__(self) -> None:
+        with _lock:
+            if _arena.current is None:
+                enable()
+            _enabled_arena().add_limit(self._size)
+
+    def __exit__(self, *exception: object) -> None:
+        with _lock:
+            _enabled_arena().remove_limit(self._size)
+
+
+def stats() -> dict[str, int]:
+    """Returns the arena's counters, with the same keys as `elbowroom run --stats` writes."""
+    _enabled_arena()
+    return _core.stats()
+
+
+def trim() -> None:
+    """Hands every cached page back to the system."""
+    if _arena.current is not None:
+        _core.trim()
+
+
+def _enabled_arena() -> _arena.Arena:
+    if _arena.current is None:
+        raise RuntimeError("elbowroom is not enabled: call elbowroom.enable() first")
+    return _arena.current
+
+
+def _start_or_change(given: _settings.Settings) -> _arena.Arena:
+    arena = _arena.current
+    if arena is None:
+        return _arena.start(_settings.complete(given))
+    for name, value in given.items():
+        if name != "budget" and value != arena.settings[name]:
+            raise ValueError(
+                f"{name} is fixed at {arena.settings[name]!r} for this process: "
+                "set it in the first enable(), or on the command line under `elbowroom run`"
+            )
+    if "budget" in given:
+        arena.set_budget(given["budget"])
+    return arena
+
+
+def _report_and_raise(error: SetupError) -> None:
+    # Printed as well, since libraries wrap `import torch` in handlers that hide the cause.
+    say(str(error))
+    raise error

@@ -1,0 +1,95 @@
+"""The process's one arena: what it was started with, and whether PyTorch allocates from it."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+
+from elbowroom import _core
+from elbowroom._import_hook import after_import
+from elbowroom._messages import SetupError, say
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import ModuleType
+
+    from elbowroom._settings import Settings
+
+
+class Arena:
+    def __init__(self, settings: Settings) -> None:
+        _core.start(**settings)
+        atexit.register(_core.detach_interpreter)
+        self.settings = settings
+        self.attached = False
+        self._pid = os.getpid()
+        self._hooked = False
+        self._limits: list[int] = []
+
+    @property
+    def inherited(self) -> bool:
+        """True in a forked child, where the core is inert."""
+        return os.getpid() != self._pid
+
+    def serve_torch(self, on_late_failure: Callable[[SetupError], None]) -> None:
+        """Attaches to PyTorch now if the program has imported it, and otherwise when it does."""
+
+        def attach_late(torch: ModuleType) -> None:
+            try:
+                self._attach(torch)
+            except SetupError as error:
+                on_late_failure(error)
+
+        if (torch := sys.modules.get("torch")) is not None:
+            self._attach(torch)
+        elif not self._hooked:
+            after_import("torch", attach_late)
+            self._hooked = True
+
+    def set_budget(self, budget: int | None) -> None:
+        self._apply(budget, self._limits)
+        self.settings["budget"] = budget
+
+    def add_limit(self, limit: int) -> None:
+        """The least of the budget and all limits holds, so limits may end in any order."""
+        self._apply(self.settings["budget"], [*self._limits, limit])
+        self._limits.append(limit)
+
+    def remove_limit(self, limit: int) -> None:
+        self._limits.remove(limit)
+        self._apply(self.settings["budget"], self._limits)
+
+    @staticmethod
+    def _apply(budget: int | None, limits: list[int]) -> None:
+        _core.set_budget(min(limits if budget is None else [budget, *limits], default=None))
+
+    def _attach(self, torch: ModuleType) -> None:
+        if self.attached:
+            return
+        if self.inherited:
+            say(f"process {os.getpid()} is a forked child, and uses PyTorch outside the budget")
+            return
+        # Imported late: these need much of the standard library, which PyTorch has now loaded.
+        from elbowroom._adapter_cache import adapter_for
+        from elbowroom._torch_build import TorchBuild
+
+        library = adapter_for(TorchBuild.of(torch))
+        try:
+            _core.attach_torch(str(library))
+        except RuntimeError as error:
+            cause = str(error).partition("\n")[0]
+            raise SetupError(
+                f"cannot load the PyTorch adapter: {cause}; delete {library} to build it again"
+            ) from None
+        self.attached = True
+
+
+current: Arena | None = None
+
+
+def start(settings: Settings) -> Arena:
+    global current
+    current = Arena(settings)
+    return current

@@ -1,0 +1,113 @@
+"""The command line.
+
+It uses argparse because every run pays for its import: 12 ms, where Typer takes 80.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+
+from elbowroom import __version__, _settings, _stats_file
+from elbowroom._launch import launch
+from elbowroom._messages import BAD_INPUT, SetupError, say
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
+
+_VALUE_FLAGS = {
+    "--budget": ("SIZE", "the most memory that tensors may hold (default: what the machine has)"),
+    "--spill-dir": ("DIR", "the folder for the spill file, on a real disk"),
+    "--spill-limit": ("SIZE", "the most that the spill file may hold"),
+    "--spill-rate": ("SIZE", "the most disk traffic per second, each way"),
+    "--stats": ("FILE.json", "write the closing statistics to this file"),
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(f"{message}; see `{self.prog} --help`")
+
+
+def main() -> int:
+    try:
+        own, program = _split(sys.argv[1:])
+        options = vars(_parser().parse_args(own))
+        if options.pop("command") == "run":
+            _run(options, program)
+        from elbowroom._doctor import examine
+
+        return examine()
+    except (ValueError, SetupError) as error:
+        say(str(error))
+        return BAD_INPUT
+
+
+def _parser() -> _Parser:
+    parser = _Parser(
+        prog="elbowroom",
+        description="Run a PyTorch program inside a hard memory budget, with the same results.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"elbowroom {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    run = commands.add_parser(
+        "run",
+        prog="elbowroom run",
+        help="run a script or module as python does, inside a budget",
+        usage="elbowroom run [options] (SCRIPT | -m MODULE) [ARGS...]",
+        description="Run a program as python does. Everything after its name is the program's.",
+        epilog="SIZE is 4GiB, 4G, 1.5GB, 512Mi, 80% or plain bytes. Each option has a variable: "
+        "ELBOWROOM_BUDGET, ELBOWROOM_SPILL_DIR, ELBOWROOM_NO_SPILL=1 and so on.",
+        argument_default=argparse.SUPPRESS,
+        allow_abbrev=False,
+    )
+    for flag, (metavar, purpose) in _VALUE_FLAGS.items():
+        run.add_argument(flag, metavar=metavar, help=purpose)
+    run.add_argument(
+        "--no-spill", dest="spill", action="store_false", help="never write tensors to disk"
+    )
+    purpose = "build the PyTorch adapter, test this machine and say what works"
+    commands.add_parser("doctor", help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.")
+    return parser
+
+
+def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """Parts our arguments from the program's, which argparse would interpret or drop."""
+    if arguments[:1] != ["run"]:
+        return arguments, []
+    own, rest = arguments[:1], arguments[1:]
+    while rest and rest[0].startswith("-") and rest[0] not in ("-", "--") and rest[0][:2] != "-m":
+        flag = rest.pop(0)
+        # Joined, so that `--budget -1G` is refused as a size and not as an unknown flag.
+        if flag in _VALUE_FLAGS and rest and not rest[0].startswith(("--", "-m")):
+            flag += f"={rest.pop(0)}"
+        own.append(flag)
+    return own, rest
+
+
+def _run(options: dict[str, str], program: list[str]) -> NoReturn:
+    stats_path = options.pop("stats", os.environ.get("ELBOWROOM_STATS") or None)
+    given = _settings.read_given(options, label=lambda name: f"--{name.replace('_', '-')}")
+    settings = _settings.complete(given)
+    if stats_path is not None:
+        stats_path = _settings.read_path(stats_path)
+        _stats_file.check(stats_path)
+    _check_program(program)
+    launch(program, settings, stats_path)
+
+
+def _check_program(program: list[str]) -> None:
+    if program in ([], ["--"], ["-m"]):
+        raise ValueError("name a SCRIPT or -m MODULE to run; see `elbowroom run --help`")
+    script = program[1] if program[0] == "--" else program[0]
+    if script == "-" or program[0].startswith("-m"):
+        return
+    try:
+        os.stat(script)
+    except NotADirectoryError:
+        return  # Python can run a folder inside a zip file.
+    except OSError as error:
+        raise ValueError(f"can't open file {script!r}: {error.strerror}") from None

@@ -1,0 +1,67 @@
+"""The first half of `elbowroom run`: replaces this process with `python PROGRAM ARGS...`.
+
+Python itself then runs the program, so its `__main__`, stack, signals and exit status are the
+real ones, and nothing that the command line imported stays in memory. The new interpreter finds
+`_boot/sitecustomize.py` on PYTHONPATH, and that calls the second half, `_run.begin`.
+"""
+
+from __future__ import annotations
+
+import marshal
+import os
+import sys
+
+from elbowroom._messages import SetupError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
+
+    from elbowroom._settings import Settings
+
+_BOOT_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_boot")
+_HANDOVER_VARIABLE = "_ELBOWROOM_HANDOVER"  # Read by _boot/sitecustomize.py.
+
+
+def launch(program: list[str], settings: Settings, stats_path: str | None) -> NoReturn:
+    if sys.flags.no_site:
+        raise SetupError("`run` cannot work under python -S; call elbowroom.enable() instead")
+    if os.pathsep in _BOOT_FOLDER:
+        raise SetupError(f"`run` cannot work from a folder with ':' in its name: {_BOOT_FOLDER}")
+
+    # -E and -I would hide PYTHONPATH too, so their effect is had by hiding the other variables.
+    hidden = [name for name in os.environ if name.startswith("PYTHON")]
+    hidden = hidden if sys.flags.ignore_environment else []
+    environment = {name: value for name, value in os.environ.items() if name not in hidden}
+    search_path = filter(None, (_BOOT_FOLDER, environment.get("PYTHONPATH")))
+    environment["PYTHONPATH"] = os.pathsep.join(search_path)
+
+    originals = {name: os.environ.get(name) for name in ("PYTHONPATH", *hidden)}
+    environment[_HANDOVER_VARIABLE] = marshal.dumps((originals, settings, stats_path)).hex()
+    try:
+        os.execve(sys.executable, [sys.executable, *_python_options(), *program], environment)
+    except OSError as error:
+        raise SetupError(f"cannot start {sys.executable!r}: {error.strerror}") from None
+
+
+def _python_options() -> list[str]:
+    """The options in `python -u -X dev -m elbowroom`, which are meant for the program too."""
+    options = []
+    words = iter(sys.orig_argv[1:])
+    for word in words:
+        if word == "--check-hash-based-pycs":
+            options += [word, next(words)]
+            continue
+        if not word.startswith("-") or word in ("-", "--"):
+            break
+        for position, letter in enumerate(word[1:], start=2):
+            if letter in "cm":
+                return options
+            if letter in "WX":
+                options += [f"-{letter}", word[position:] or next(words)]
+                break
+            if letter == "I":
+                options += ["-s", "-P"] if sys.version_info >= (3, 11) else ["-s"]
+            elif letter != "E":
+                options.append(f"-{letter}")
+    return options

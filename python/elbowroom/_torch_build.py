@@ -1,0 +1,76 @@
+"""What the adapter's build must know about the user's PyTorch."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+
+from elbowroom._messages import SetupError
+
+OLDEST_SUPPORTED = (2, 10)
+_LIBRARIES = ("c10", "torch_cpu")
+
+
+@dataclass(frozen=True)
+class TorchBuild:
+    version: str
+    commit: str
+    cxx11_abi: bool
+    folder: Path
+
+    @classmethod
+    def of(cls, torch: ModuleType) -> "TorchBuild":
+        version = str(getattr(torch, "__version__", ""))
+        release = re.match(r"(\d+)\.(\d+)", version)
+        if release and (int(release[1]), int(release[2])) < OLDEST_SUPPORTED:
+            oldest = ".".join(map(str, OLDEST_SUPPORTED))
+            raise SetupError(f"PyTorch {version} is not supported; install {oldest} or later")
+        if not (release and torch.__file__ and hasattr(torch, "_C")):
+            raise SetupError(f"`import torch` gave {torch!r}, which is not PyTorch")
+        return cls(
+            version=version,
+            commit=str(torch.version.git_version),
+            cxx11_abi=bool(getattr(torch._C, "_GLIBCXX_USE_CXX11_ABI", True)),
+            folder=Path(torch.__file__).resolve().parent,
+        )
+
+    def identity(self) -> list[str]:
+        """Tells builds apart. It holds no path, so environments with one build share an adapter."""
+        sizes = [str(library.stat().st_size) for library in self._libraries()]
+        return [self.version, self.commit, str(self.cxx11_abi), *sizes]
+
+    def compile_flags(self) -> list[str]:
+        roots = [root / "include" for root in self._roots()]
+        roots = [root for root in roots if (root / "c10/core/Allocator.h").is_file()]
+        if not roots:
+            raise SetupError(
+                f"PyTorch in {self.folder} has no C++ headers; reinstall it with pip or conda"
+            )
+        flags = [f"-D_GLIBCXX_USE_CXX11_ABI={int(self.cxx11_abi)}"]
+        for root in roots:
+            # Naming the compiler's own folder reorders its search, and breaks #include_next.
+            if root != Path("/usr/include"):
+                flags += ["-isystem", str(root)]
+            flags += ["-isystem", str(root / "torch/csrc/api/include")]
+        return flags
+
+    def link_flags(self) -> list[str]:
+        # No run path: the libraries are already in the process when the adapter is loaded.
+        folders = dict.fromkeys(f"-L{library.parent}" for library in self._libraries())
+        return [*folders, *(f"-l{name}" for name in _LIBRARIES)]
+
+    def _roots(self) -> list[Path]:
+        """pip keeps all in the package; conda uses the PREFIX of PREFIX/lib/python/site/torch."""
+        return [self.folder, *self.folder.parents[3:4]]
+
+    def _libraries(self) -> list[Path]:
+        found = []
+        for name in _LIBRARIES:
+            places = (root / "lib" / f"lib{name}.so" for root in self._roots())
+            library = next((place for place in places if place.is_file()), None)
+            if library is None:
+                raise SetupError(
+                    f"PyTorch in {self.folder} has no lib{name}.so; reinstall it with pip or conda"
+                )
+            found.append(library)
+        return found
