@@ -1,0 +1,35 @@
+"""Pointers held outside PyTorch stay valid across operators and evictions."""
+
+import pytest
+
+from .harness import MIB, Batch, scenarios_of
+
+BATCH = Batch(scenarios_of("aliases"))
+
+
+@pytest.mark.parametrize("name", BATCH.names)
+def test_same_bits(name):
+    BATCH.check_spilled(name)
+
+
+def test_addresses_never_change():
+    assert BATCH.ours["aliases.addresses_never_change"].facts == {"moved": 0, "misaligned": 0}
+
+
+def test_an_array_is_adopted_while_a_tensor_uses_it():
+    assert 16 * MIB <= BATCH.ours["aliases.from_numpy"].facts["adopted"] <= 24 * MIB
+    assert BATCH.ours["aliases.array_outlives_its_tensor"].facts["still_adopted"] == 0
+
+
+def test_shared_memory_is_never_adopted():
+    assert BATCH.ours["aliases.shared_memory"].facts["adopted"] == 0
+
+
+def test_unannounced_reads_are_counted_and_trimmed():
+    outcome = BATCH.ours["aliases.unannounced_reads"]
+    assert outcome.stats["peak_stray_bytes"] > 0
+    assert outcome.facts["settled_growth"] <= BATCH.budget + 16 * MIB
+
+
+def test_exits_cleanly():
+    BATCH.check_clean_exit()

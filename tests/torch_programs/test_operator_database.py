@@ -1,0 +1,41 @@
+"""A seeded sample of PyTorch's `op_db`, with every tensor evicted after every operator.
+
+OP_DB_SEED picks the sample and OP_DB_SAMPLES its size; 800 covers the whole database.
+"""
+
+import os
+
+import pytest
+
+from .harness import MIB, Batch, run_on_stock
+
+SAMPLES = int(os.environ.get("OP_DB_SAMPLES", "100"))
+BATCH = Batch(
+    [f"operator_database.entry:{index}" for index in range(SAMPLES)],
+    budget=256 * MIB,
+    environment={"ELBOWROOM_EVICT_ALWAYS": "1"},
+)
+
+
+@pytest.mark.parametrize("name", BATCH.names, ids=range(SAMPLES))
+def test_same_bits(name):
+    stock = BATCH.stock(name)
+    operator = stock.facts["operator"]
+    if operator is None:
+        pytest.skip("the database has fewer entries")
+    # pytest shows this beside a failure, even one that is a crash.
+    print(f"op_db entry: {operator}")
+    ours = BATCH.ours[name]
+    if ours.digest != stock.digest:
+        # glibc then fills new memory with this byte, which exposes results that nobody wrote.
+        again = run_on_stock([name], MALLOC_PERTURB_="165")[name]
+        if again.digest != stock.digest:
+            pytest.skip(f"{operator} differs from run to run on stock")
+    assert ours.digest == stock.digest, operator
+
+
+def test_tensors_were_evicted():
+    """Not all: an entry's samples may be empty tensors."""
+    outcomes = [outcome for outcome in BATCH.ours.outcomes.values() if outcome.facts["operator"]]
+    evicted = [outcome for outcome in outcomes if outcome.during["spilled_bytes"] > 0]
+    assert len(evicted) > 0.8 * len(outcomes)
