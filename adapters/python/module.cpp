@@ -1,0 +1,122 @@
+// `elbowroom._core`. Its types are in python/elbowroom/_core.pyi.
+
+#include "api/process_runtime.hpp"
+#include "exposure_hooks.hpp"
+#include "interpreter.hpp"
+#include "pages/machine_memory.hpp"
+#include "residency/sizes.hpp"
+#include "residency/spill_folder.hpp"
+
+#include <dlfcn.h>
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace elbowroom {
+namespace {
+
+ProcessRuntime* started = nullptr;
+
+Interpreter& interpreter() {
+  static auto* const instance = new Interpreter;
+  return *instance;
+}
+
+ProcessRuntime& runtime() {
+  if (started == nullptr)
+    throw std::runtime_error("elbowroom has not been started");
+  return *started;
+}
+
+std::vector<std::tuple<std::string_view, bool, std::string_view>> features() {
+  HostFeatures found = features_in_use();
+  try {
+    found.direct_io =
+        found.direct_io && enable_direct_io(create_nameless_file(find_spill_folder({})));
+  } catch (const std::invalid_argument&) {
+    found.direct_io = false;
+  }
+  std::vector<std::tuple<std::string_view, bool, std::string_view>> rows;
+  rows.reserve(kHostFeatures.size());
+  for (const HostFeature& feature : kHostFeatures)
+    rows.emplace_back(feature.name, found.*feature.in_use, feature.fallback);
+  return rows;
+}
+
+void attach_torch(const std::string& library) {
+  void* const handle = ::dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+  void* const install = handle != nullptr ? ::dlsym(handle, "elbowroom_install_torch") : nullptr;
+  if (install == nullptr)
+    throw std::runtime_error(std::string("cannot load the PyTorch adapter: ") + ::dlerror());
+  reinterpret_cast<void (*)(Runtime*)>(install)(&runtime());
+  watch_torch_exposures(runtime());
+}
+
+std::map<std::string, std::uint64_t> statistics() {
+  const Statistics figures = runtime().statistics();
+  const auto beyond = [](Bytes whole, Bytes part) { return whole - std::min(whole, part); };
+  const Bytes outside = beyond(resident_memory(), figures.reserved);
+  return {{"budget_bytes", figures.budget},
+          {"live_bytes", figures.live},
+          {"peak_live_bytes", figures.peak_live},
+          {"reserved_bytes", figures.reserved},
+          {"peak_reserved_bytes", figures.peak_reserved},
+          {"in_use_bytes", figures.in_use},
+          {"peak_in_use_bytes", figures.peak_in_use},
+          {"spilled_bytes", figures.spilled},
+          {"restored_bytes", figures.restored},
+          {"on_disk_bytes", figures.on_disk},
+          {"spill_file_bytes", figures.spill_file},
+          {"recomputed_bytes", 0},
+          {"lean_calls", 0},
+          {"collections", figures.collections},
+          {"adopted_bytes", figures.adopted},
+          {"peak_stray_bytes", figures.peak_strays},
+          {"stalled_ns", figures.stalled.count()},
+          {"outside_bytes", outside},
+          {"peak_outside_bytes",
+           std::max(outside, beyond(peak_resident_memory(), figures.peak_reserved))}};
+}
+
+void set_budget(std::optional<Bytes> budget) {
+  try {
+    runtime().set_budget(budget);
+  } catch (const OutOfMemory& error) {
+    PyErr_SetString(PyExc_MemoryError, error.what());
+    throw nb::python_error();
+  }
+}
+
+} // namespace
+} // namespace elbowroom
+
+NB_MODULE(_core, module) { // NOLINT(performance-unnecessary-value-param)
+  using namespace elbowroom;
+  module.def("parse_size",
+             [](std::string_view text) { return parse_size(text, MachineMemory::read().total); });
+  module.def("format_size", format_size);
+  module.def("spill_folder", find_spill_folder, "path"_a.none());
+  module.def("features", features);
+  module.def("available_budget", [] { return machine_budget(0, MachineMemory::read().available); });
+  module.def(
+      "start",
+      [](std::optional<Bytes> budget, bool spill, std::optional<std::string> spill_dir,
+         std::optional<Bytes> spill_limit, std::optional<Bytes> spill_rate) {
+        started = &ProcessRuntime::start(
+            {budget, spill, std::move(spill_dir), spill_limit, spill_rate}, interpreter());
+      },
+      nb::kw_only(), "budget"_a.none(), "spill"_a, "spill_dir"_a.none(), "spill_limit"_a.none(),
+      "spill_rate"_a.none());
+  module.def("set_budget", set_budget, "budget"_a.none());
+  module.def("attach_torch", attach_torch);
+  module.def("trim", [] { runtime().trim(); });
+  module.def("stats", statistics);
+  module.def("detach_interpreter", [] { interpreter().detach(); });
+}

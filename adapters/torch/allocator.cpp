@@ -1,0 +1,56 @@
+#include "adapter.hpp"
+#include "adoption.hpp"
+
+#include <c10/core/CPUAllocator.h>
+#include <c10/core/impl/alloc_cpu.h>
+
+#include <cstring>
+
+namespace elbowroom::torch_adapter {
+namespace {
+
+/// The raw interface also brings pointers from before installation, and from a forked child.
+void deallocate(void* pointer) {
+  if (pointer == nullptr)
+    return;
+  c10::profiledCPUMemoryReporter().Delete(pointer);
+  if (arena_addresses.contains(address_of(pointer)))
+    runtime->free(pointer);
+  else
+    c10::free_cpu(pointer);
+}
+
+/// It has no data members, so that any other allocator object can be turned into one.
+struct ArenaAllocator final : c10::Allocator {
+  c10::DataPtr allocate(size_t size) override {
+    void* data = size != 0 ? runtime->allocate(size) : nullptr;
+    if (data == nullptr)
+      data = c10::alloc_cpu(size);
+    c10::profiledCPUMemoryReporter().New(data, size);
+    return {data, data, deallocate, c10::Device(c10::DeviceType::CPU)};
+  }
+
+  [[nodiscard]] c10::DeleterFnPtr raw_deleter() const override { return deallocate; }
+
+  [[nodiscard]] bool is_simple_data_ptr(const c10::DataPtr& pointer) const override {
+    return Allocator::is_simple_data_ptr(pointer) || was_simple_before_adoption(pointer);
+  }
+
+  void copy_data(void* to, const void* from, std::size_t size) const override {
+    default_copy_data(to, from, size);
+  }
+};
+static_assert(sizeof(ArenaAllocator) == sizeof(void*));
+
+} // namespace
+
+void install_allocator() {
+  auto* const allocator = new ArenaAllocator;
+  c10::SetCPUAllocator(allocator, 2);
+  // `deepcopy`, `pickle` and `UntypedStorage(n)` ask for the default allocator by name, and no call
+  // replaces that. Its only content is the address of its virtual table.
+  std::memcpy(static_cast<void*>(c10::GetDefaultCPUAllocator()), static_cast<void*>(allocator),
+              sizeof(ArenaAllocator));
+}
+
+} // namespace elbowroom::torch_adapter

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "operator_traits.hpp"
+
+#include <ATen/core/ivalue.h>
+#include <c10/util/FunctionRef.h>
+
+#include <span>
+
+namespace elbowroom::torch_adapter {
+
+/// Whether this thread is inside an intercepted operator, or working for one that is.
+bool is_nested();
+
+/// Runs an outermost operator that is neither random nor batch norm. `arguments` has a null for
+/// each that is not a tensor; `kernel` returns its result.
+void run_typed(const OperatorTraits& traits, std::span<const c10::TensorImpl* const> arguments,
+               c10::function_ref<const c10::TensorImpl*()> kernel);
+
+/// Runs any outermost operator, whose arguments end `stack`.
+void run_boxed(const OperatorTraits& traits, std::vector<c10::IValue>& stack,
+               c10::function_ref<void(std::vector<c10::IValue>&)> kernel);
+
+} // namespace elbowroom::torch_adapter

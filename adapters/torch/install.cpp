@@ -1,0 +1,21 @@
+#include "adapter.hpp"
+
+#include <c10/util/Exception.h>
+
+namespace elbowroom::torch_adapter {
+
+Runtime* runtime = nullptr;
+AddressRange arena_addresses{};
+
+} // namespace elbowroom::torch_adapter
+
+extern "C" [[gnu::visibility("default")]] void elbowroom_install_torch(elbowroom::Runtime* target) {
+  using namespace elbowroom::torch_adapter;
+  if (runtime != nullptr)
+    return;
+  runtime = target;
+  arena_addresses = target->addresses();
+  target->set_raise([](const char* message) { C10_THROW_ERROR(OutOfMemoryError, message); });
+  install_allocator();
+  intercept_operators();
+}

@@ -1,0 +1,203 @@
+// One kernel per operator at BackendSelect, which every thread passes, below autograd, autocast
+// and `torch.func`. This is the only file that includes the dispatcher, which is slow to compile.
+
+#include "adapter.hpp"
+#include "calls.hpp"
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include <deque>
+#include <unordered_map>
+
+namespace elbowroom::torch_adapter {
+namespace {
+
+using at::Tensor;
+using c10::DispatchKey;
+using c10::DispatchKeySet;
+using c10::KernelFunction;
+
+constexpr DispatchKeySet kBelow(DispatchKeySet::FULL_AFTER, DispatchKey::BackendSelect);
+
+/// An intercepted operator. It lives for ever.
+struct Target {
+  c10::OperatorHandle handle;
+  OperatorTraits traits;
+  /// Factory functions already have a kernel at this key, which picks the device.
+  std::optional<KernelFunction> displaced;
+};
+
+class BoxedInterceptor final : public c10::OperatorKernel {
+public:
+  explicit BoxedInterceptor(const Target& target) : target_(target) {}
+
+  void operator()(const c10::OperatorHandle& handle, DispatchKeySet keys, c10::Stack* stack) const {
+    const auto proceed = [&](c10::Stack& arguments) {
+      if (target_.displaced)
+        target_.displaced->callBoxed(handle, keys, &arguments);
+      else
+        handle.redispatchBoxed(keys & kBelow, &arguments);
+    };
+    if (is_nested())
+      proceed(*stack);
+    else
+      run_boxed(target_.traits, *stack, proceed);
+  }
+
+private:
+  const Target& target_;
+};
+
+const c10::TensorImpl* tensor_in(const Tensor& tensor) {
+  return tensor.unsafeGetTensorImpl();
+}
+template <class Other>
+const c10::TensorImpl* tensor_in(const Other& /*other*/) {
+  static_assert(!std::is_convertible_v<Other, std::optional<Tensor>> &&
+                !std::is_convertible_v<Other, at::TensorList>);
+  return nullptr;
+}
+
+/// Boxing costs some 200 ns a call, and takes the GIL to count references. The signatures that
+/// most calls have are passed straight through.
+template <class Return, class... Arguments>
+class TypedInterceptor final : public c10::OperatorKernel {
+public:
+  explicit TypedInterceptor(const Target& target)
+      : target_(target), handle_(target.handle.typed<Return(Arguments...)>()) {}
+
+  Return operator()(DispatchKeySet keys, Arguments... arguments) const {
+    if (is_nested())
+      return proceed(keys, arguments...);
+    const std::array tensors{tensor_in(arguments)...};
+    if constexpr (std::is_reference_v<Return>) {
+      std::remove_reference_t<Return>* result = nullptr;
+      run_typed(target_.traits, tensors,
+                [&] { return tensor_in(*(result = &proceed(keys, arguments...))); });
+      return *result;
+    } else {
+      Return result;
+      run_typed(target_.traits, tensors,
+                [&] { return tensor_in(result = proceed(keys, arguments...)); });
+      return result;
+    }
+  }
+
+private:
+  [[gnu::noinline]] Return proceed(DispatchKeySet keys, Arguments... arguments) const {
+    if (target_.displaced)
+      return target_.displaced->call<Return, Arguments...>(handle_, keys, arguments...);
+    return handle_.redispatch(keys & kBelow, arguments...);
+  }
+
+  const Target& target_;
+  c10::TypedOperatorHandle<Return(Arguments...)> handle_;
+};
+
+template <class Return, class... Arguments>
+KernelFunction typed(const Target& target) {
+  using Interceptor = TypedInterceptor<Return, Arguments...>;
+  return KernelFunction::makeFromUnboxedFunctor<false, Interceptor>(
+      std::make_unique<Interceptor>(target));
+}
+
+KernelFunction interceptor_for(const Target& target) {
+  using In = const Tensor&;
+  using Number = const at::Scalar&;
+  using Sizes = c10::SymIntArrayRef;
+  using Type = std::optional<at::ScalarType>;
+  using Layout = std::optional<at::Layout>;
+  using Device = std::optional<at::Device>;
+  using Flag = std::optional<bool>;
+  using Format = std::optional<at::MemoryFormat>;
+  static const std::unordered_map<std::string_view, KernelFunction (*)(const Target&)> kTyped{
+      {"Tensor->Tensor", typed<Tensor, In>},
+      {"Tensor,Tensor->Tensor", typed<Tensor, In, In>},
+      {"Tensor,Tensor,Tensor->Tensor", typed<Tensor, In, In, In>},
+      {"Tensor,Scalar->Tensor", typed<Tensor, In, Number>},
+      {"Tensor,Tensor,Scalar->Tensor", typed<Tensor, In, In, Number>},
+      {"Tensor,Scalar?,Scalar?->Tensor",
+       typed<Tensor, In, const std::optional<at::Scalar>&, const std::optional<at::Scalar>&>},
+      {"Tensor,Tensor,Tensor,Scalar,Scalar->Tensor", typed<Tensor, In, In, In, Number, Number>},
+      {"Tensor,int,bool->Tensor", typed<Tensor, In, int64_t, bool>},
+      {"Tensor,MemoryFormat?->Tensor", typed<Tensor, In, Format>},
+      {"Tensor,ScalarType?->Tensor", typed<Tensor, In, Type>},
+      {"Tensor,int[]?,bool,ScalarType?->Tensor",
+       typed<Tensor, In, at::OptionalIntArrayRef, bool, Type>},
+      {"Tensor->Scalar", typed<at::Scalar, In>},
+      {"Tensor!->Tensor!", typed<Tensor&, Tensor&>},
+      {"Tensor!,Tensor->Tensor!", typed<Tensor&, Tensor&, In>},
+      {"Tensor!,Scalar->Tensor!", typed<Tensor&, Tensor&, Number>},
+      {"Tensor!,Tensor,Scalar->Tensor!", typed<Tensor&, Tensor&, In, Number>},
+      {"Tensor!,Tensor,bool->Tensor!", typed<Tensor&, Tensor&, In, bool>},
+      {"Tensor!,Tensor,Tensor,Scalar->Tensor!", typed<Tensor&, Tensor&, In, In, Number>},
+      {"SymInt[],ScalarType?,Layout?,Device?,bool?->Tensor",
+       typed<Tensor, Sizes, Type, Layout, Device, Flag>},
+      {"SymInt[],ScalarType?,Layout?,Device?,bool?,MemoryFormat?->Tensor",
+       typed<Tensor, Sizes, Type, Layout, Device, Flag, Format>},
+      {"SymInt[],SymInt[],ScalarType?,Layout?,Device?,bool?->Tensor",
+       typed<Tensor, Sizes, Sizes, Type, Layout, Device, Flag>},
+      {"Tensor,ScalarType?,Layout?,Device?,bool?,MemoryFormat?->Tensor",
+       typed<Tensor, In, Type, Layout, Device, Flag, Format>},
+      {"Tensor,ScalarType?,Layout?,Device?,bool?,bool,MemoryFormat?->Tensor",
+       typed<Tensor, In, Type, Layout, Device, Flag, bool, Format>},
+  };
+  const OperatorTraits& traits = target.traits;
+  const auto found = kTyped.find(traits.signature);
+  if (found != kTyped.end() && !traits.is_random && traits.running_statistics.empty()) {
+    try {
+      return found->second(target);
+    } catch (const c10::Error&) { // NOLINT(bugprone-empty-catch)
+      // One schema can stand for several C++ signatures, and this operator has another.
+    }
+  }
+  return KernelFunction::makeFromBoxedFunctor(std::make_unique<BoxedInterceptor>(target));
+}
+
+template <class SafeKernel>
+KernelFunction unwrapped(const SafeKernel& safe) {
+  if constexpr (requires { safe.kernelFunction(); })
+    return safe.kernelFunction();
+  else // Older releases keep it private, as the first member.
+    return *reinterpret_cast<const KernelFunction*>(&safe);
+}
+
+/// A composite operator arrives in pieces, and has no kernel of its own to go on to.
+bool has_own_kernel(const c10::OperatorHandle& handle) {
+  return handle.hasKernelForDispatchKey(DispatchKey::CPU) ||
+         handle.hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutograd) ||
+         handle.hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutogradNonFunctional);
+}
+
+/// PyTorch warns when a kernel is registered over another.
+struct Silence final : c10::WarningHandler {
+  void process(const c10::Warning& /*warning*/) override {}
+};
+
+} // namespace
+
+void intercept_operators() {
+  Silence silence;
+  const c10::WarningUtils::WarningHandlerGuard guard(&silence);
+  auto& dispatcher = c10::Dispatcher::singleton();
+  auto* const targets = new std::deque<Target>;
+  auto* const registrations = new std::vector<c10::RegistrationHandleRAII>;
+  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
+    const auto handle = dispatcher.findSchema(name);
+    if (!handle || !has_own_kernel(*handle) || handle->hasTag(at::Tag::inplace_view) ||
+        !OperatorTraits::is_worth_intercepting(handle->schema()))
+      continue;
+    const OperatorTraits traits(handle->schema(), handle->hasTag(at::Tag::nondeterministic_seeded),
+                                static_cast<std::uint32_t>(targets->size()));
+    Target& target = targets->emplace_back(Target{*handle, traits, std::nullopt});
+    if (handle->hasKernelForDispatchKey(DispatchKey::BackendSelect))
+      target.displaced =
+          unwrapped(handle->getComputedKernelForDispatchKey(DispatchKey::BackendSelect));
+    registrations->push_back(dispatcher.registerImpl(name, DispatchKey::BackendSelect,
+                                                     interceptor_for(target), std::nullopt, nullptr,
+                                                     "elbowroom"));
+  }
+}
+
+} // namespace elbowroom::torch_adapter

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "adapter.hpp"
+
+#include <c10/core/TensorImpl.h>
+
+namespace elbowroom::torch_adapter {
+
+/// Null unless the tensor has bytes on the CPU.
+inline c10::StorageImpl* host_storage(const c10::TensorImpl& tensor) {
+  c10::StorageImpl* const storage = tensor.unsafe_storage().unsafeGetStorageImpl();
+  const bool has_bytes = storage != nullptr && storage->device_type() == c10::DeviceType::CPU &&
+                         storage->_mutable_data_ptr_no_checks().get() != nullptr;
+  return has_bytes ? storage : nullptr;
+}
+
+/// From a tensor's first element to its last, so that a slice of a large storage does not bring
+/// all of it in. Empty if it has no bytes on the CPU.
+inline AddressRange span_of(const c10::TensorImpl& tensor) {
+  c10::StorageImpl* const storage = host_storage(tensor);
+  if (storage == nullptr)
+    return {};
+  const AddressRange whole = AddressRange::sized(
+      address_of(storage->_mutable_data_ptr_no_checks().get()), storage->nbytes());
+  if (whole.size() <= kLargestSmallBlock || tensor.is_nested() || tensor.is_python_dispatch())
+    return whole;
+  if (tensor.numel() == 0)
+    return {};
+  const c10::IntArrayRef sizes = tensor.sizes();
+  const c10::IntArrayRef strides = tensor.strides();
+  std::int64_t elements = 1;
+  for (std::size_t axis = 0; axis < sizes.size(); ++axis)
+    elements += (sizes[axis] - 1) * strides[axis];
+  const Address begin =
+      whole.begin + static_cast<Bytes>(tensor.storage_offset()) * tensor.itemsize();
+  return {begin, std::min(whole.end, begin + static_cast<Bytes>(elements) * tensor.itemsize())};
+}
+
+inline void add_operand(const c10::TensorImpl& tensor, std::size_t position,
+                        std::vector<Operand>& operands) {
+  if (const AddressRange span = span_of(tensor); !span.empty())
+    operands.push_back({span, static_cast<std::uint32_t>(position)});
+}
+
+/// Results are numbered apart from arguments.
+inline constexpr std::size_t kFirstResult = std::size_t{1} << 30U;
+
+} // namespace elbowroom::torch_adapter

@@ -1,0 +1,84 @@
+#include "operator_traits.hpp"
+
+#include <algorithm>
+#include <array>
+#include <string_view>
+
+namespace elbowroom::torch_adapter {
+namespace {
+
+constexpr std::string_view kNamespace = "aten::";
+
+/// Their schemas do not show that they leave their arguments' bytes alone.
+constexpr std::array<std::string_view, 12> kMetadataOnly{"_assert_tensor_metadata",
+                                                         "_fused_sdp_choice",
+                                                         "_has_same_storage_numel",
+                                                         "_lazy_clone",
+                                                         "_unsafe_view",
+                                                         "is_pinned",
+                                                         "is_same_size",
+                                                         "is_set_to",
+                                                         "record_stream",
+                                                         "set_",
+                                                         "unsafe_split",
+                                                         "unsafe_split_with_sizes"};
+
+bool is_written(const c10::Argument& argument) {
+  return argument.alias_info() != nullptr && argument.alias_info()->isWrite();
+}
+
+bool is_list_operator(std::string_view name, const c10::FunctionSchema& schema) {
+  return (name.starts_with("_fused_") || name.starts_with("_amp_foreach_")) &&
+         !schema.arguments().empty() &&
+         schema.arguments()[0].type()->kind() == c10::TypeKind::ListType;
+}
+
+bool updates_lists_in_place(std::string_view name, const c10::FunctionSchema& schema) {
+  return name.ends_with('_') && schema.returns().empty();
+}
+
+std::string describe(const std::vector<c10::Argument>& arguments) {
+  std::string text;
+  for (const c10::Argument& argument : arguments)
+    text +=
+        (text.empty() ? "" : ",") + argument.real_type()->str() + (is_written(argument) ? "!" : "");
+  return text;
+}
+
+} // namespace
+
+bool OperatorTraits::is_worth_intercepting(const c10::FunctionSchema& schema) {
+  if (!schema.name().starts_with(kNamespace) || schema.is_vararg() || schema.is_varret())
+    return false;
+  const std::string_view name = std::string_view(schema.name()).substr(kNamespace.size());
+  // On the CPU these loop over ordinary operators, each of which is then a slice of its own.
+  if (name.starts_with("_foreach_") ||
+      (is_list_operator(name, schema) && !updates_lists_in_place(name, schema)))
+    return false;
+  const auto is_view = [](const c10::Argument& result) {
+    return result.alias_info() != nullptr && !is_written(result);
+  };
+  return std::none_of(schema.returns().begin(), schema.returns().end(), is_view) &&
+         std::find(kMetadataOnly.begin(), kMetadataOnly.end(), name) == kMetadataOnly.end();
+}
+
+OperatorTraits::OperatorTraits(const c10::FunctionSchema& schema, bool is_seeded,
+                               std::uint32_t number)
+    : name(schema.name().substr(kNamespace.size())), id(number),
+      argument_count(schema.arguments().size()), result_count(schema.returns().size()),
+      is_random(is_seeded),
+      uses_operands(schema.is_mutable() || !(name.ends_with("_like") || name.starts_with("new_"))),
+      is_sliceable(is_list_operator(name, schema)),
+      signature(describe(schema.arguments()) + "->" + describe(schema.returns())) {
+  const bool is_batch_norm =
+      name.find("batch_norm") != std::string::npos && name.find("backward") == std::string::npos;
+  for (std::size_t index = 0; index < argument_count; ++index) {
+    const c10::Argument& argument = schema.arguments()[index];
+    if (is_batch_norm && argument.name().starts_with("running_"))
+      running_statistics.push_back(index);
+    else if (is_written(argument))
+      is_repeatable = false;
+  }
+}
+
+} // namespace elbowroom::torch_adapter

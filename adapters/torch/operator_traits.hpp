@@ -1,0 +1,35 @@
+#pragma once
+
+#include <ATen/core/function_schema.h>
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace elbowroom::torch_adapter {
+
+/// What an operator's schema says about how to run it.
+struct OperatorTraits {
+  OperatorTraits(const c10::FunctionSchema& schema, bool is_seeded, std::uint32_t number);
+
+  /// Views and questions about metadata touch no bytes.
+  static bool is_worth_intercepting(const c10::FunctionSchema& schema);
+
+  std::string name;
+  std::uint32_t id;
+  std::size_t argument_count;
+  std::size_t result_count;
+  bool is_random;
+  /// False for `zeros_like` and its kind, which take only a shape from their argument.
+  bool uses_operands;
+  /// Whether it writes no argument, `running_statistics` aside.
+  bool is_repeatable = true;
+  /// Whether it treats each index of its tensor lists on its own, and returns nothing.
+  bool is_sliceable;
+  /// Batch norm writes these arguments, and does not always declare it.
+  std::vector<std::size_t> running_statistics;
+  /// Such as `Tensor!,Tensor,number->Tensor!`.
+  std::string signature;
+};
+
+} // namespace elbowroom::torch_adapter

@@ -1,0 +1,65 @@
+#pragma once
+
+#include "operands.hpp"
+#include "operator_traits.hpp"
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/core/ivalue.h>
+
+#include <cstring>
+#include <span>
+
+namespace elbowroom::torch_adapter {
+
+/// What an operator changes besides its results, saved so that a failed attempt leaves no trace.
+/// It allocates no tensor: when it is undone, memory has just run out.
+class SideEffects {
+public:
+  SideEffects(const OperatorTraits& traits, std::span<const c10::IValue> arguments) {
+    if (traits.is_random)
+      save_generator(arguments);
+    for (const std::size_t index : traits.running_statistics) {
+      if (!arguments[index].isTensor())
+        continue;
+      const AddressRange span = span_of(*arguments[index].unsafeToTensorImpl());
+      const auto* const bytes = static_cast<const char*>(pointer_to(span.begin));
+      if (!span.empty())
+        statistics_.emplace_back(span.begin, std::vector(bytes, bytes + span.size()));
+    }
+  }
+
+  void undo() {
+    for (const auto& [address, bytes] : statistics_)
+      std::memcpy(pointer_to(address), bytes.data(), bytes.size());
+    if (!engine_)
+      return;
+    const std::lock_guard lock(generator_.mutex());
+    auto* const state = generator_.get<at::CPUGeneratorImpl>();
+    state->set_engine(*engine_);
+    state->set_next_float_normal_sample(next_float_);
+    state->set_next_double_normal_sample(next_double_);
+  }
+
+private:
+  void save_generator(std::span<const c10::IValue> arguments) {
+    generator_ = at::detail::getDefaultCPUGenerator();
+    for (const c10::IValue& argument : arguments)
+      if (argument.isGenerator() && argument.toGenerator().defined())
+        generator_ = argument.toGenerator();
+    if (!generator_.device().is_cpu())
+      return;
+    const std::lock_guard lock(generator_.mutex());
+    auto* const state = generator_.get<at::CPUGeneratorImpl>();
+    engine_ = state->engine();
+    next_float_ = state->next_float_normal_sample();
+    next_double_ = state->next_double_normal_sample();
+  }
+
+  at::Generator generator_;
+  std::optional<at::mt19937> engine_;
+  std::optional<float> next_float_;
+  std::optional<double> next_double_;
+  std::vector<std::pair<Address, std::vector<char>>> statistics_;
+};
+
+} // namespace elbowroom::torch_adapter

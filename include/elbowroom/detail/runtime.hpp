@@ -1,0 +1,83 @@
+#pragma once
+
+// The line between the compiled core and an adapter, which is compiled on the user's machine
+// against their framework. Both come from one release: this is not a stable interface.
+
+#include "elbowroom/detail/address.hpp"
+
+#include <cstdint>
+#include <vector>
+
+namespace elbowroom {
+
+/// Memory that an operator reads or writes.
+struct Operand {
+  AddressRange span; ///< from its first element to its last
+  /// Its place among the arguments, by which the same operand is recognised in the next step.
+  std::uint32_t position;
+};
+
+/// One call of an operator, which the core runs once it has made room.
+class Operation {
+public:
+  /// `name` outlives the runtime. `id` is small, and the same for every call of one operator.
+  Operation(const char* name, std::uint32_t id, bool repeatable)
+      : name_(name), id_(id), repeatable_(repeatable) {}
+
+  [[nodiscard]] const char* name() const { return name_; }
+  [[nodiscard]] std::uint32_t id() const { return id_; }
+
+  /// Whether `rewind` can undo an attempt that ran out of memory part-way.
+  [[nodiscard]] bool repeatable() const { return repeatable_; }
+
+  virtual void list_operands(std::vector<Operand>& operands) const = 0;
+  virtual void list_results(std::vector<Operand>& results) const = 0;
+
+  /// Offers `Runtime::adopt` the storages of operands that lie outside the arena.
+  virtual void offer_storages() const = 0;
+
+  virtual void attempt() = 0;
+  virtual void rewind() = 0;
+
+protected:
+  ~Operation() = default;
+
+private:
+  const char* name_;
+  std::uint32_t id_;
+  bool repeatable_;
+};
+
+/// The process's arena, as an adapter sees it.
+class Runtime {
+public:
+  /// Must throw the framework's own out-of-memory error.
+  using Raise = void (*)(const char* message);
+
+  /// Storages smaller than this are not worth adopting.
+  static constexpr Bytes kSmallestAdopted = 256 * kKiB;
+
+  virtual void set_raise(Raise raise) = 0;
+
+  [[nodiscard]] virtual AddressRange addresses() const = 0;
+  [[nodiscard]] virtual Bytes budget() const = 0;
+
+  /// Aligned to 64 bytes. Null in a forked child, which uses the system's allocator.
+  [[nodiscard]] virtual void* allocate(Bytes size) = 0;
+
+  /// `pointer` lies in `addresses()`.
+  virtual void free(void* pointer) = 0;
+
+  /// Runs an outermost operator.
+  virtual void run(Operation& operation) = 0;
+
+  /// Brings memory from another allocator under the budget, where it lies. If this returns true,
+  /// `disown` must be called with the same range before the memory is freed.
+  [[nodiscard]] virtual bool adopt(AddressRange storage) = 0;
+  virtual void disown(AddressRange storage) = 0;
+
+protected:
+  ~Runtime() = default;
+};
+
+} // namespace elbowroom

@@ -1,0 +1,72 @@
+#include "api/host_arena.hpp"
+
+#include "pages/machine_memory.hpp"
+#include "residency/disk_tier.hpp"
+#include "residency/spill_folder.hpp"
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <cstdlib>
+
+namespace elbowroom {
+namespace {
+
+std::string_view environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+/// A program that may never need to spill is not stopped for want of a default folder.
+std::unique_ptr<SpillTier> open_tier(const Options& options, HostPages& pages,
+                                     HostFeatures features, std::string& why_not) {
+  if (!options.spill)
+    return nullptr;
+  try {
+    return std::make_unique<DiskTier>(pages, features,
+                                      SpillSettings{find_spill_folder(options.spill_dir),
+                                                    options.spill_limit.value_or(SIZE_MAX),
+                                                    options.spill_rate.value_or(0)});
+  } catch (const std::invalid_argument& error) {
+    if (options.spill_dir)
+      throw;
+    why_not = std::string(error.what()) + "; name another with --spill-dir";
+    return nullptr;
+  }
+}
+
+void print_notice(const std::string& text) {
+  const std::string line = "elbowroom: " + text + "\n";
+  [[maybe_unused]] const auto ignored = ::write(STDERR_FILENO, line.data(), line.size());
+}
+
+ArenaSettings settings_for(const Options& options, const std::string& why_no_spill) {
+  const std::string_view evict_always = environment("ELBOWROOM_EVICT_ALWAYS");
+  ArenaSettings settings{.budget = options.budget,
+                         .available = [] { return MachineMemory::read().available; },
+                         .why_no_spill = why_no_spill,
+                         .notify = print_notice,
+                         .evict_always = !evict_always.empty() && evict_always != "0"};
+  // Under `ulimit -v`, leave half of the addresses to the rest of the program.
+  rlimit addresses{};
+  if (::getrlimit(RLIMIT_AS, &addresses) == 0)
+    settings.address_space = std::min<Bytes>(settings.address_space, addresses.rlim_cur / 2);
+  return settings;
+}
+
+} // namespace
+
+HostFeatures features_in_use() {
+  try {
+    return HostFeatures::probe().without(environment("ELBOWROOM_DISABLE"));
+  } catch (const std::invalid_argument& error) {
+    throw std::invalid_argument(std::string("ELBOWROOM_DISABLE: ") + error.what());
+  }
+}
+
+HostArena::HostArena(const Options& options, HostLanguage& language)
+    : features_(features_in_use()), pages_(features_),
+      tier_(open_tier(options, pages_, features_, why_no_spill_)),
+      arena_(pages_, tier_.get(), language, settings_for(options, why_no_spill_)) {}
+
+} // namespace elbowroom

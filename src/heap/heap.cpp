@@ -1,0 +1,91 @@
+#include "heap/heap.hpp"
+
+namespace elbowroom {
+namespace {
+
+constexpr Bytes kLeastAddressSpace = 256 * kMiB;
+
+AddressRange reserve_most_of(PageBackend& backend, Bytes size) {
+  for (; size >= kLeastAddressSpace; size /= 2)
+    if (const auto range = backend.reserve(round_down(size, 8 * kPageSize)))
+      return *range;
+  throw std::bad_alloc();
+}
+
+AddressRange eighths(AddressRange whole, Bytes first, Bytes last) {
+  return {whole.begin + whole.size() / 8 * first, whole.begin + whole.size() / 8 * last};
+}
+
+} // namespace
+
+Heap::Heap(PageBackend& backend, Bytes address_space)
+    : whole_(reserve_most_of(backend, address_space)),
+      users_(whole_), holes_{RangeAllocator(addresses(Zone::kSlabs)),
+                             RangeAllocator(addresses(Zone::kMedium)),
+                             RangeAllocator(addresses(Zone::kLarge))},
+      slabs_(addresses(Zone::kSlabs)), cache_(backend, whole_, eighths(whole_, 7, 8)) {}
+
+AddressRange Heap::addresses(Zone zone) const {
+  const auto index = static_cast<Bytes>(zone);
+  return eighths(whole_, index, zone == Zone::kLarge ? 7 : index + 1);
+}
+
+RangeAllocator& Heap::holes_around(Address address) {
+  return holes_[std::min<Bytes>((address - whole_.begin) / (whole_.size() / 8), 2)];
+}
+
+AddressRange Heap::pages(AddressRange block, std::uint32_t users) const {
+  AddressRange range = block.widened(kPageSize);
+  if (users_[range.begin] != users)
+    range.begin += kPageSize;
+  if (!range.empty() && users_[range.end - 1] != users)
+    range.end -= kPageSize;
+  return range;
+}
+
+AddressRange Heap::open_part(AddressRange hole, const IsOpen& is_open) const {
+  const AddressRange whole_pages = hole.narrowed(kPageSize);
+  if (hole.begin != whole_pages.begin && !is_open(page_at(hole.begin).begin))
+    hole.begin = whole_pages.begin;
+  if (hole.end != whole_pages.end && !is_open(whole_pages.end))
+    hole.end = whole_pages.end;
+  return hole;
+}
+
+std::optional<AddressRange> Heap::find(Bytes size, Zone zone, const IsOpen& is_open) const {
+  if (size > whole_.size())
+    return std::nullopt;
+  size = round_up(size, kAlignment);
+  std::optional<AddressRange> found;
+  int tries = 0;
+  const auto consider = [&](AddressRange hole) {
+    const AddressRange open = open_part(hole, is_open);
+    if (!open.empty() && open.size() >= size)
+      found = AddressRange::sized(open.begin, size);
+    return !found && ++tries < 32;
+  };
+  // Spilled pages can be riddled with holes. Past a few of those, go to one that is sure to do.
+  const RangeAllocator& holes = holes_[static_cast<std::size_t>(zone)];
+  holes.visit_holes(size, consider);
+  if (!found)
+    holes.visit_holes(size + 2 * kPageSize, consider);
+  return found;
+}
+
+bool Heap::place(AddressRange block) {
+  const AddressRange unused = unused_pages(block);
+  if (!unused.empty() && !cache_.fill(unused))
+    return false;
+  holes_around(block.begin).take(block);
+  for (Address page = page_at(block.begin).begin; page < block.end; page += kPageSize)
+    ++users_[page];
+  return true;
+}
+
+void Heap::remove(AddressRange block) {
+  holes_around(block.begin).give_back(block);
+  for (Address page = page_at(block.begin).begin; page < block.end; page += kPageSize)
+    --users_[page];
+}
+
+} // namespace elbowroom

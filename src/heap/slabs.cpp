@@ -1,0 +1,63 @@
+#include "heap/slabs.hpp"
+
+#include "pages/page_backend.hpp"
+
+#include <numeric>
+
+namespace elbowroom {
+
+void Slabs::add(Address slab, std::size_t size_class) {
+  classes_[slab] = static_cast<std::uint8_t>(size_class);
+  std::vector<std::uint16_t>& free = free_indices_[slab];
+  free.resize(kSlabSize / kClassSizes[size_class]);
+  std::iota(free.rbegin(), free.rend(), 0);
+  with_room_[size_class].insert(slab);
+}
+
+std::size_t Slabs::take(std::size_t size_class, std::span<Address> blocks, const IsOpen& is_open) {
+  std::set<Address>& slabs = with_room_[size_class];
+  while (!slabs.empty() && !is_open(page_at(*slabs.begin()).begin))
+    slabs.erase(slabs.begin());
+  if (slabs.empty())
+    return 0;
+
+  const Address slab = *slabs.begin();
+  const Bytes size = kClassSizes[size_class];
+  std::vector<std::uint16_t>& free = free_indices_[slab];
+  const std::size_t count = std::min(blocks.size(), free.size());
+  for (std::size_t left = count; left > 0; --left) {
+    blocks[left - 1] = slab + free.back() * size;
+    free.pop_back();
+  }
+  if (free.empty())
+    slabs.erase(slabs.begin());
+  taken_ += count * size;
+  return count;
+}
+
+bool Slabs::give_back(Address block) {
+  const Address slab = round_down(block, kSlabSize);
+  const std::size_t size_class = classes_[slab];
+  const Bytes size = kClassSizes[size_class];
+  std::vector<std::uint16_t>& free = free_indices_[slab];
+  free.push_back(static_cast<std::uint16_t>((block - slab) / size));
+  taken_ -= size;
+  if (free.size() == kSlabSize / size) {
+    with_room_[size_class].erase(slab);
+    free_indices_.erase(slab);
+    return true;
+  }
+  if (free.size() == 1)
+    with_room_[size_class].insert(slab);
+  return false;
+}
+
+void Slabs::reopen(Address page) {
+  for (Address slab = page; slab < page + kPageSize; slab += kSlabSize) {
+    const auto found = free_indices_.find(slab);
+    if (found != free_indices_.end() && !found->second.empty())
+      with_room_[classes_[slab]].insert(slab);
+  }
+}
+
+} // namespace elbowroom

@@ -1,0 +1,110 @@
+#include "pages/host_pages.hpp"
+
+#include "pages/posix.hpp"
+
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <cstring>
+
+namespace elbowroom {
+namespace {
+
+constexpr int kAnonymous = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+
+bool map_over(AddressRange range, int protection) {
+  return ::mmap(pointer_to(range.begin), range.size(), protection, kAnonymous | MAP_FIXED, -1, 0) !=
+         MAP_FAILED;
+}
+
+/// By system call, because some C libraries refuse flags that are newer than they are.
+bool remap(AddressRange from, Address to, int extra_flags) {
+  return ::syscall(SYS_mremap, from.begin, from.size(), from.size(),
+                   MREMAP_MAYMOVE | MREMAP_FIXED | extra_flags, to) == static_cast<long>(to);
+}
+
+/// The copy is made outside the arena, where the hole that a plain `mremap` leaves does no harm.
+bool copy_over(AddressRange to, Address from) {
+  ScratchMapping copy(to.size());
+  if (!copy)
+    return false;
+  std::memcpy(copy.data(), pointer_to(from), to.size());
+  if (!remap(copy.range(), to.begin, 0))
+    return false;
+  copy.disown();
+  return true;
+}
+
+/// A moved page is a mapping of its own. Moves may use up a quarter of the kernel's limit.
+std::size_t mappings_to_spare() {
+  const auto limit = read_text("/proc/sys/vm/max_map_count");
+  return (limit ? std::strtoul(limit->c_str(), nullptr, 10) : 65530) / 4;
+}
+
+} // namespace
+
+bool remap_keeping_source(AddressRange from, Address to) {
+  constexpr int kDontUnmap = 4;
+  return remap(from, to, kDontUnmap);
+}
+
+HostPages::HostPages(HostFeatures features)
+    : features_(features), move_allowance_(features.page_moves ? mappings_to_spare() : 0) {}
+
+HostPages::~HostPages() {
+  for (const AddressRange range : reservations_)
+    ::munmap(pointer_to(range.begin), range.size());
+}
+
+std::optional<AddressRange> HostPages::reserve(Bytes size) {
+  // One page more to align the start, and what is left of it guards against reads past the end.
+  void* memory = ::mmap(nullptr, size + kPageSize, PROT_READ, kAnonymous, -1, 0);
+  if (memory == MAP_FAILED)
+    return std::nullopt;
+  reservations_.push_back(AddressRange::sized(address_of(memory), size + kPageSize));
+  return AddressRange::sized(round_up(address_of(memory), kPageSize), size);
+}
+
+bool HostPages::back(AddressRange range) {
+  if (!map_over(range, PROT_READ | PROT_WRITE))
+    return false;
+  if (features_.huge_pages)
+    advise(range, MADV_HUGEPAGE);
+  return true;
+}
+
+void HostPages::release(AddressRange range) {
+  // Out of mappings, the pages can still go.
+  if (!map_over(range, PROT_READ))
+    advise(range, MADV_DONTNEED);
+}
+
+bool HostPages::move(Address from, Address to) {
+  return replace(page_at(to), from);
+}
+
+bool HostPages::replace(AddressRange to, Address from) {
+  const bool moved =
+      features_.page_moves && remap_keeping_source(AddressRange::sized(from, to.size()), to.begin);
+  if (!moved && !copy_over(to, from))
+    return false;
+  release(page_at(from));
+  return true;
+}
+
+bool HostPages::lift(Address from, Address to) {
+  if (!features_.page_moves || !remap_keeping_source(page_at(from), to))
+    return false;
+  if (protect(page_at(to), PROT_READ | PROT_WRITE))
+    return true;
+  release(page_at(to));
+  return false;
+}
+
+void HostPages::set_inherited(AddressRange range, bool inherited) {
+  advise(range, inherited ? MADV_DOFORK : MADV_DONTFORK);
+}
+
+} // namespace elbowroom

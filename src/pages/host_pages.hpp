@@ -1,0 +1,48 @@
+#pragma once
+
+#include "pages/host_features.hpp"
+#include "pages/page_backend.hpp"
+
+#include <vector>
+
+namespace elbowroom {
+
+/// `MADV_PAGEOUT`, which older C libraries do not name.
+inline constexpr int kAdvicePageOut = 21;
+
+/// Moves pages over `to` in one step, and leaves `from` mapped but empty, with its protection.
+/// `from` must lie in one mapping: Linux 6.1 unmaps `to` before it finds out otherwise.
+[[nodiscard]] bool remap_keeping_source(AddressRange from, Address to);
+
+/// Private anonymous memory, as huge pages where the kernel has them.
+///
+/// Unbacked addresses read as zeros and refuse writes: vectorised kernels read a little past the
+/// end of a tensor. Nothing is ever unmapped, because the next `malloc` would land in the hole.
+class HostPages final : public PageBackend {
+public:
+  explicit HostPages(HostFeatures features);
+  HostPages(const HostPages&) = delete;
+  HostPages& operator=(const HostPages&) = delete;
+  ~HostPages() override;
+
+  [[nodiscard]] std::optional<AddressRange> reserve(Bytes size) override;
+  [[nodiscard]] bool back(AddressRange range) override;
+  void release(AddressRange range) override;
+  [[nodiscard]] bool move(Address from, Address to) override;
+  [[nodiscard]] std::size_t move_allowance() const override { return move_allowance_; }
+  void set_inherited(AddressRange range, bool inherited) override;
+
+  /// Replaces whatever is mapped at `to`, at most a page, by the start of the page at `from`. A
+  /// concurrent reader sees the old bytes or the new. Leaves `from` unbacked.
+  [[nodiscard]] bool replace(AddressRange to, Address from);
+
+  /// Takes the page from under live data at `from`, which must be inaccessible and stays so.
+  [[nodiscard]] bool lift(Address from, Address to);
+
+private:
+  HostFeatures features_;
+  std::size_t move_allowance_;
+  std::vector<AddressRange> reservations_;
+};
+
+} // namespace elbowroom

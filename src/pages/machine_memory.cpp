@@ -1,0 +1,102 @@
+#include "pages/machine_memory.hpp"
+
+#include "pages/posix.hpp"
+
+#include <sys/sysinfo.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <optional>
+#include <sstream>
+
+namespace elbowroom {
+namespace {
+
+/// Version 1 writes "no limit" as a number near 2^63.
+constexpr Bytes kNoLimit = Bytes{1} << 62U;
+
+struct CgroupFiles {
+  const char* mount;
+  const char* limit;
+  const char* usage;
+  const char* active_cache;
+  const char* inactive_cache;
+};
+
+constexpr CgroupFiles kVersion1{"/sys/fs/cgroup/memory", "/memory.limit_in_bytes",
+                                "/memory.usage_in_bytes", "total_active_file ",
+                                "total_inactive_file "};
+constexpr CgroupFiles kVersion2{"/sys/fs/cgroup", "/memory.max", "/memory.current", "active_file ",
+                                "inactive_file "};
+
+/// The number after `key` at the start of a line.
+std::optional<Bytes> field(const std::optional<std::string>& text, const std::string& key = "") {
+  if (!text)
+    return std::nullopt;
+  const std::size_t position = ("\n" + *text).find("\n" + key);
+  if (position == std::string::npos)
+    return std::nullopt;
+  const char* start = text->c_str() + position + key.size();
+  char* end = nullptr;
+  const Bytes number = std::strtoull(start, &end, 10);
+  return end == start ? std::nullopt : std::optional(number);
+}
+
+void apply_cgroup(MachineMemory& memory, const std::string& folder, const CgroupFiles& files) {
+  const auto limit = field(read_text(folder + files.limit));
+  if (!limit || *limit >= kNoLimit)
+    return;
+  const auto details = read_text(folder + "/memory.stat");
+  const Bytes cache = field(details, files.active_cache).value_or(0) +
+                      field(details, files.inactive_cache).value_or(0);
+  const Bytes usage = field(read_text(folder + files.usage)).value_or(0);
+  const Bytes used = usage - std::min(usage, cache);
+  memory.total = std::min(memory.total, *limit);
+  memory.available = std::min(memory.available, *limit - std::min(*limit, used));
+}
+
+/// In a container the path names folders that are not mounted, and the limit is at the top.
+void apply_cgroups(MachineMemory& memory, const std::string& root, std::string path,
+                   const CgroupFiles& files) {
+  const std::string mount = root + files.mount;
+  for (; path.size() > 1 && path.front() == '/'; path.erase(path.rfind('/')))
+    apply_cgroup(memory, mount + path, files);
+  apply_cgroup(memory, mount, files);
+}
+
+} // namespace
+
+MachineMemory MachineMemory::read(const std::string& root) {
+  struct sysinfo system {};
+  ::sysinfo(&system);
+  const auto meminfo = read_text(root + "/proc/meminfo");
+  const auto kib = [&](const char* key, Bytes otherwise) {
+    return field(meminfo, key).value_or(otherwise * system.mem_unit / kKiB) * kKiB;
+  };
+  MachineMemory memory{kib("MemTotal:", system.totalram), kib("MemAvailable:", system.freeram)};
+
+  std::istringstream lines(read_text(root + "/proc/self/cgroup").value_or(""));
+  for (std::string number, controllers, path; std::getline(lines, number, ':') &&
+                                              std::getline(lines, controllers, ':') &&
+                                              std::getline(lines, path);) {
+    if (controllers.empty())
+      apply_cgroups(memory, root, path, kVersion2);
+    else if (("," + controllers + ",").find(",memory,") != std::string::npos)
+      apply_cgroups(memory, root, path, kVersion1);
+  }
+  return memory;
+}
+
+Bytes resident_memory() {
+  std::istringstream fields(read_text("/proc/self/statm").value_or(""));
+  Bytes mapped = 0;
+  Bytes resident = 0;
+  fields >> mapped >> resident;
+  return resident * system_page_size();
+}
+
+Bytes peak_resident_memory() {
+  return field(read_text("/proc/self/status"), "VmHWM:").value_or(0) * kKiB;
+}
+
+} // namespace elbowroom

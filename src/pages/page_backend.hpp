@@ -1,0 +1,41 @@
+#pragma once
+
+#include "elbowroom/detail/address.hpp"
+
+#include <optional>
+
+namespace elbowroom {
+
+constexpr AddressRange page_at(Address address) {
+  return AddressRange::sized(round_down(address, kPageSize), kPageSize);
+}
+
+/// Physical pages behind addresses that stay put. Every range is whole pages.
+///
+/// Calls on different pages may run on different threads at once. A call that fails changes
+/// nothing.
+class PageBackend {
+public:
+  virtual ~PageBackend() = default;
+
+  /// Addresses with no pages behind them, which last as long as the back end.
+  [[nodiscard]] virtual std::optional<AddressRange> reserve(Bytes size) = 0;
+
+  /// Puts new pages behind unbacked addresses. Their contents are unspecified.
+  [[nodiscard]] virtual bool back(AddressRange range) = 0;
+
+  /// Hands the pages back to the system. The caller keeps the addresses.
+  virtual void release(AddressRange range) = 0;
+
+  /// Moves one page and its contents to an unbacked address, and leaves `from` unbacked.
+  [[nodiscard]] virtual bool move(Address from, Address to) = 0;
+
+  /// How many pages may sit away from where they were first backed. Zero when a move costs more
+  /// than a new page.
+  [[nodiscard]] virtual std::size_t move_allowance() const = 0;
+
+  /// Whether a forked child gets a copy of these pages. It does by default.
+  virtual void set_inherited(AddressRange range, bool inherited) = 0;
+};
+
+} // namespace elbowroom

@@ -1,0 +1,64 @@
+#include "pages/posix.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <system_error>
+
+namespace elbowroom {
+
+Descriptor::~Descriptor() {
+  if (number_ >= 0)
+    ::close(number_);
+}
+
+ScratchMapping::ScratchMapping(Bytes size) {
+  void* memory = ::mmap(nullptr, size, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (memory != MAP_FAILED)
+    range_ = AddressRange::sized(address_of(memory), size);
+}
+
+ScratchMapping::~ScratchMapping() {
+  if (!range_.empty())
+    ::munmap(data(), range_.size());
+}
+
+Bytes system_page_size() {
+  static const auto size = static_cast<Bytes>(::sysconf(_SC_PAGESIZE));
+  return size;
+}
+
+bool protect(AddressRange range, int protection) {
+  return ::mprotect(pointer_to(range.begin), range.size(), protection) == 0;
+}
+
+bool advise(AddressRange range, int advice) {
+  return ::madvise(pointer_to(range.begin), range.size(), advice) == 0;
+}
+
+std::optional<std::string> read_text(const std::string& path) {
+  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file)
+    return std::nullopt;
+  std::string text;
+  std::array<char, 4096> buffer{};
+  while (true) {
+    const ssize_t count = ::read(file.get(), buffer.data(), buffer.size());
+    if (count == 0)
+      return text;
+    if (count > 0)
+      text.append(buffer.data(), static_cast<std::size_t>(count));
+    else if (errno != EINTR)
+      return std::nullopt;
+  }
+}
+
+std::string error_text(int error_number) {
+  return std::generic_category().message(error_number);
+}
+
+} // namespace elbowroom

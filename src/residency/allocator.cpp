@@ -1,0 +1,237 @@
+#include "residency/allocator.hpp"
+
+namespace elbowroom {
+
+Allocator::Allocator(Ledger& ledger, SpillTier* tier, ArenaSettings settings)
+    : ledger_(ledger), settings_(std::move(settings)),
+      budget_(settings_.budget, settings_.available),
+      pager_(ledger, tier, settings_.io_threads, settings_.notify), watcher_(ledger, pager_),
+      is_open_([this](Address page) { return ledger_.table.page(page).is(PageState::kResident); }) {
+  check_budget(settings_.budget);
+  set_limit(budget_.read(0));
+}
+
+void Allocator::set_limit(Bytes limit) {
+  ledger_.limit = limit;
+  published_limit_ = limit;
+  ledger_.heap.cache().trim_to(limit);
+  note_growth(0);
+}
+
+void Allocator::note_growth(Bytes size) {
+  ledger_.note_peaks();
+  const Bytes live = ledger_.live();
+  is_tight_.store(budget_.fixed() || settings_.evict_always || ledger_.totals.on_disk > 0 ||
+                      live > ledger_.limit / 2,
+                  std::memory_order_relaxed);
+  if (pacer_.note_allocation(size, live, ledger_.limit))
+    is_collection_due_.store(true, std::memory_order_relaxed);
+}
+
+bool Allocator::make_room(Lock& lock, Bytes size) {
+  if (ledger_.in_use() + size <= ledger_.limit)
+    return true;
+  is_tight_ = true;
+  if (pager_.mover().tier() != nullptr && settings_.io_threads > 0)
+    watcher_.start();
+  return pager_.make_room(lock, size);
+}
+
+std::optional<AddressRange> Allocator::place(Lock& lock, ThreadState& thread, Bytes size,
+                                             Zone zone) {
+  Heap& heap = ledger_.heap;
+  const auto fail = [&](bool by_system) {
+    thread.shortage = measure_shortage(thread.pins, size);
+    if (by_system && thread.shortage->cause != Shortage::Cause::kTooLarge)
+      thread.shortage->cause = Shortage::Cause::kSystem;
+    return std::nullopt;
+  };
+  // Making room lets go of the lock and closes pages, so the place is found again afterwards.
+  while (true) {
+    const auto range = heap.find(size, zone, is_open_);
+    if (!range)
+      return fail(true);
+    const AddressRange pages = heap.unused_pages(*range);
+    const Bytes need = pages.empty() ? 0 : pages.size();
+    const Bytes cached = heap.cache().held() - ledger_.in_use();
+    if (need > cached && (budget_.note_growth(need) || need > ledger_.room()))
+      set_limit(budget_.read(heap.cache().held()));
+    if (ledger_.in_use() + need > ledger_.limit) {
+      if (!make_room(lock, need))
+        return fail(false);
+      continue;
+    }
+    if (!heap.place(*range))
+      return fail(true);
+
+    const std::uint64_t tick = ledger_.table.advance();
+    for (Address page = pages.begin; page < pages.end; page += kPageSize)
+      ledger_.table.page(page).reset(page_at(page), PageState::kResident);
+    for (Address page = range->begin; page < range->end; page = page_at(page).end)
+      ledger_.table.page(page).touch(tick);
+    return range;
+  }
+}
+
+Block* Allocator::allocate(Lock& lock, ThreadState& thread, Bytes size) {
+  const auto range = place(lock, thread, size, Heap::zone_for(size));
+  if (!range)
+    return nullptr;
+  ledger_.large_live += size;
+  note_growth(size);
+  return &ledger_.table.add(*range, size);
+}
+
+/// Pages that the block shares stay, so only its own have to be still. The pin keeps them so.
+void Allocator::wait_until_idle(Lock& lock, Block& block) {
+  const auto is_idle = [&] {
+    bool idle = true;
+    const AddressRange own =
+        block.adopted_pages ? block.range : ledger_.heap.own_pages(block.range);
+    ledger_.table.for_pages(block, own, [&](Page& page) { idle = idle && !page.in_transit(); });
+    return idle;
+  };
+  if (block.pins != 0)
+    for (ThreadState* thread : running_)
+      thread->pins.forget(ledger_, block);
+  if (pager_.mover().is_idle() || is_idle())
+    return;
+  Pins pin;
+  pin.pin_made(ledger_, block);
+  ledger_.changed.wait(lock, is_idle);
+  pin.release(ledger_);
+}
+
+void Allocator::free(Lock& lock, Block& block) {
+  wait_until_idle(lock, block);
+  const AddressRange own = ledger_.heap.own_pages(block.range);
+  for (Address page = own.begin; page < own.end; page += kPageSize)
+    pager_.mover().vacate(ledger_.table.page(page));
+  ledger_.heap.remove(block.range);
+  ledger_.large_live -= block.requested;
+  ledger_.history.record_free(block.trail);
+  ledger_.table.remove(block);
+  if (!own.empty()) {
+    ledger_.heap.cache().trim_to(ledger_.limit);
+    ledger_.changed.notify_all();
+    pager_.planner().expire();
+    pager_.nudge();
+  }
+}
+
+bool Allocator::refill(Lock& lock, ThreadState& thread, std::size_t size_class) {
+  SmallBin& bin = thread.bins[size_class];
+  drain(lock, bin, 0);
+  Slabs& slabs = ledger_.heap.slabs();
+  const std::span blocks = std::span(bin.blocks).first(bin.capacity / 2);
+  std::size_t count = slabs.take(size_class, blocks, is_open_);
+  if (count == 0) {
+    const auto range = place(lock, thread, kSlabSize, Zone::kSlabs);
+    if (!range)
+      return false;
+    ledger_.table.add(*range, 0);
+    slabs.add(range->begin, size_class);
+    count = slabs.take(size_class, blocks, is_open_);
+    pager_.nudge();
+  }
+  bin.count = static_cast<std::uint32_t>(count);
+  note_growth(count * kClassSizes[size_class]);
+  return true;
+}
+
+void Allocator::drain(Lock& lock, SmallBin& bin, std::uint32_t keep) {
+  while (bin.count > keep) {
+    const Address block = bin.blocks[--bin.count];
+    if (ledger_.heap.slabs().give_back(block))
+      free(lock, *ledger_.table.find(AddressRange::sized(block, 1)));
+  }
+}
+
+bool Allocator::bring_in(Lock& lock, ThreadState& thread) {
+  bool fits = ledger_.pinned <= ledger_.limit;
+  for (Page* page : thread.pins.pages()) {
+    if (!fits || !page->is(PageState::kUnused))
+      continue;
+    // It is pinned, and not yet in use: for the moment it would be counted twice.
+    const Bytes size = page->range.size();
+    ledger_.pinned -= size;
+    fits = make_room(lock, size);
+    ledger_.pinned += size;
+    if (fits && page->is(PageState::kUnused)) {
+      page->state = PageState::kResident;
+      ledger_.heap.cache().count_arrival(size);
+      ledger_.heap.cache().trim_to(ledger_.limit);
+      ledger_.large_live += size;
+      ledger_.totals.adopted += size;
+      note_growth(size);
+    }
+  }
+  if (fits && pager_.bring_in(lock, thread.pins.pages()))
+    return true;
+  thread.shortage = measure_shortage(thread.pins, 0);
+  return false;
+}
+
+bool Allocator::adopt(AddressRange storage) {
+  const AddressRange range = storage.narrowed(system_page_size());
+  if (range.empty() || range.overlaps(ledger_.heap.addresses()) ||
+      ledger_.table.find(range) != nullptr)
+    return false;
+  ledger_.table.add_adopted(range);
+  return true;
+}
+
+void Allocator::disown(Lock& lock, AddressRange storage) {
+  Block& block = *ledger_.table.find(storage.narrowed(system_page_size()));
+  wait_until_idle(lock, block);
+  Pins pin;
+  pin.pin_made(ledger_, block);
+  ledger_.table.for_pages(block, block.range,
+                          [&](Page& page) { pager_.mover().hand_back(lock, page); });
+  pin.release(ledger_);
+  pager_.planner().clear();
+  ledger_.history.record_free(block.trail);
+  ledger_.table.remove(block);
+  ledger_.changed.notify_all();
+}
+
+std::optional<Shortage> Allocator::set_budget(Lock& lock, std::optional<Bytes> budget) {
+  check_budget(budget);
+  const std::optional<Bytes> before = budget_.fixed();
+  const Bytes limit_before = ledger_.limit;
+  budget_.set(budget);
+  set_limit(budget_.read(ledger_.heap.cache().held()));
+  if (make_room(lock, 0))
+    return std::nullopt;
+  const Shortage shortage = measure_shortage({}, 0);
+  budget_.set(before);
+  set_limit(limit_before);
+  return shortage;
+}
+
+Shortage Allocator::measure_shortage(const Pins& pins, Bytes request) {
+  const Bytes own = pins.operand_bytes() + pins.made_bytes();
+  request = std::min(request, Bytes{1} << 62U);
+  const Bytes more = request == 0 ? 0 : Pins::worst_case(request);
+  Shortage shortage{.budget = ledger_.limit,
+                    .budget_follows_machine = !budget_.fixed(),
+                    .operands = pins.operand_bytes(),
+                    .made = pins.made_bytes(),
+                    .request = request,
+                    .others = ledger_.in_use() - std::min(ledger_.in_use(), own),
+                    .spilled = ledger_.totals.on_disk,
+                    .least = std::max(pins.worst_case() + more, ledger_.limit + kPageSize)};
+  const SpillTier* tier = pager_.mover().tier();
+  if (tier != nullptr && (!pager_.is_in_trouble() || own + request > ledger_.limit))
+    return shortage;
+
+  Bytes absent = 0;
+  for (const Page* page : pins.pages())
+    absent += page->is(PageState::kResident) ? 0 : kPageSize;
+  shortage.least = std::max(shortage.least, ledger_.in_use() + absent + more);
+  shortage.cause = tier == nullptr ? Shortage::Cause::kSpillingOff : Shortage::Cause::kSpillFailed;
+  shortage.trouble = tier == nullptr ? settings_.why_no_spill : tier->trouble();
+  return shortage;
+}
+
+} // namespace elbowroom

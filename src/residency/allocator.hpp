@@ -1,0 +1,84 @@
+#pragma once
+
+#include "residency/budget.hpp"
+#include "residency/collection_pacer.hpp"
+#include "residency/stray_watcher.hpp"
+#include "residency/thread_state.hpp"
+
+namespace elbowroom {
+
+struct ArenaSettings {
+  std::optional<Bytes> budget{};
+  /// What the machine has to spare, for when there is no budget.
+  std::function<Bytes()> available{};
+  /// Why there is no spill tier, if that was not the user's choice.
+  std::string why_no_spill{};
+  /// Prints a line for the user.
+  Pager::Notify notify = [](const std::string&) {};
+  Bytes address_space = 8192 * kGiB;
+  int io_threads = 3;
+  /// For tests: spill everything after every operator and before every allocation.
+  bool evict_always = false;
+};
+
+/// Makes and frees blocks within the limit, by reusing pages and by evicting. Nothing here calls
+/// into the host language. Every call needs the ledger's lock held.
+class Allocator {
+public:
+  Allocator(Ledger& ledger, SpillTier* tier, ArenaSettings settings);
+
+  /// Null on failure, with `thread.shortage` set.
+  [[nodiscard]] Block* allocate(Lock& lock, ThreadState& thread, Bytes size);
+  void free(Lock& lock, Block& block);
+
+  /// Empties a bin, and half fills it with blocks on resident pages. False as for `allocate`.
+  [[nodiscard]] bool refill(Lock& lock, ThreadState& thread, std::size_t size_class);
+  void drain(Lock& lock, SmallBin& bin, std::uint32_t keep);
+
+  /// Counts an operator's adopted pages, and makes all its pinned pages resident.
+  [[nodiscard]] bool bring_in(Lock& lock, ThreadState& thread);
+
+  [[nodiscard]] bool adopt(AddressRange storage);
+  void disown(Lock& lock, AddressRange storage);
+
+  /// Evicts down to the new budget, or says why it cannot and keeps the old one.
+  [[nodiscard]] std::optional<Shortage> set_budget(Lock& lock, std::optional<Bytes> budget);
+
+  /// Whether operators need to announce what they use. Needs no lock.
+  [[nodiscard]] bool is_tight() const { return is_tight_.load(std::memory_order_relaxed); }
+  [[nodiscard]] Bytes limit() const { return published_limit_.load(std::memory_order_relaxed); }
+  [[nodiscard]] bool is_collection_due() const {
+    return is_collection_due_.load(std::memory_order_relaxed);
+  }
+  [[nodiscard]] bool take_collection_due() { return is_collection_due_.exchange(false); }
+
+  [[nodiscard]] const ArenaSettings& settings() const { return settings_; }
+  Pager& pager() { return pager_; }
+  CollectionPacer& pacer() { return pacer_; }
+
+  /// The threads whose operators hold pins.
+  std::vector<ThreadState*>& running() { return running_; }
+
+private:
+  [[nodiscard]] std::optional<AddressRange> place(Lock& lock, ThreadState& thread, Bytes size,
+                                                  Zone zone);
+  [[nodiscard]] bool make_room(Lock& lock, Bytes size);
+  [[nodiscard]] Shortage measure_shortage(const Pins& pins, Bytes request);
+  void wait_until_idle(Lock& lock, Block& block);
+  void set_limit(Bytes limit);
+  void note_growth(Bytes size);
+
+  Ledger& ledger_;
+  ArenaSettings settings_;
+  Budget budget_;
+  CollectionPacer pacer_;
+  Pager pager_;
+  StrayWatcher watcher_;
+  IsOpen is_open_;
+  std::vector<ThreadState*> running_;
+  std::atomic<Bytes> published_limit_ = 0;
+  std::atomic<bool> is_tight_ = false;
+  std::atomic<bool> is_collection_due_ = false;
+};
+
+} // namespace elbowroom

@@ -1,0 +1,173 @@
+// Blocks, budget and fork. Operators are in ladder.cpp.
+
+#include "residency/arena.hpp"
+
+#include <cstdio>
+
+namespace elbowroom {
+namespace {
+
+/// The time that a thread spends in the arena, away from the program's own code.
+class Visit {
+public:
+  Visit(Ledger& ledger, Pager& pager) : lock(ledger.mutex), pager_(pager) { pager_.enter(); }
+  Visit(const Visit&) = delete;
+  Visit& operator=(const Visit&) = delete;
+  ~Visit() { pager_.leave(lock); }
+
+  Lock lock;
+
+private:
+  Pager& pager_;
+};
+
+} // namespace
+
+Arena::Arena(PageBackend& pages, SpillTier* tier, HostLanguage& language, ArenaSettings settings)
+    : ledger_(pages, settings.address_space), slab_zone_(ledger_.heap.addresses(Zone::kSlabs)),
+      language_(language), allocator_(ledger_, tier, std::move(settings)) {}
+
+Address Arena::allocate_slowly(ThreadState& thread, Bytes size) {
+  Visit visit(ledger_, allocator_.pager());
+  const auto refuse = [&] {
+    return OutOfMemory(
+        thread.shortage.value_or(Shortage{})
+            .describe(thread.operation != nullptr ? thread.operation->name() : "an allocation"));
+  };
+  if (size <= kLargestSmallBlock) {
+    SmallBin& bin = thread.bins[size_class_of(size)];
+    if (!allocator_.refill(visit.lock, thread, size_class_of(size)))
+      throw refuse();
+    touch_if_resident(bin.blocks[bin.count - 1]);
+    return bin.blocks[--bin.count];
+  }
+
+  // An operator that looked too small to matter, or began with memory to spare, joins in now.
+  const bool is_tight = allocator_.is_tight() || size > ledger_.room() / 2;
+  if (thread.operation != nullptr && !thread.is_admitted && is_tight) {
+    thread.operands.clear();
+    thread.operation->list_operands(thread.operands);
+    if (!admit(visit.lock, thread))
+      throw refuse();
+  }
+  if (thread.is_admitted && thread.time == 0)
+    thread.time = ledger_.history.begin(thread.operation->id(), {});
+  if (allocator_.settings().evict_always)
+    allocator_.pager().evict_everything(visit.lock);
+
+  Block* block = allocator_.allocate(visit.lock, thread, size);
+  if (block == nullptr)
+    throw refuse();
+  if (thread.is_admitted)
+    thread.pins.pin_made(ledger_, *block);
+  allocator_.pager().nudge();
+  return block->range.begin;
+}
+
+void Arena::free_slowly(ThreadState& thread, Address block) {
+  Lock lock(ledger_.mutex);
+  if (slab_zone_.contains(block)) {
+    SmallBin& bin = thread.bins[ledger_.heap.slabs().size_class_at(block)];
+    allocator_.drain(lock, bin, bin.capacity / 2);
+    bin.blocks[bin.count++] = block;
+    return;
+  }
+  Block* found = ledger_.table.find(AddressRange::sized(block, 1));
+  if (found == nullptr || found->range.begin != block) {
+    (void)std::fprintf(stderr, "elbowroom: %p was freed twice, or never allocated\n",
+                       pointer_to(block));
+    std::abort();
+  }
+  allocator_.free(lock, *found);
+}
+
+void Arena::retire(ThreadState& thread) {
+  Lock lock(ledger_.mutex);
+  for (SmallBin& bin : thread.bins)
+    allocator_.drain(lock, bin, 0);
+}
+
+bool Arena::adopt(AddressRange storage) {
+  const Lock lock(ledger_.mutex);
+  return allocator_.adopt(storage);
+}
+
+void Arena::disown(AddressRange storage) {
+  Lock lock(ledger_.mutex);
+  allocator_.disown(lock, storage);
+}
+
+void Arena::expose(Address address, Exposure exposure) {
+  Visit visit(ledger_, allocator_.pager());
+  Block* block = ledger_.table.find(AddressRange::sized(address, 1));
+  if (block == nullptr)
+    return;
+  Pins pin;
+  pin.pin_made(ledger_, *block);
+  std::vector<Page*> pages;
+  ledger_.table.for_pages(*block, block->range, [&](Page& page) {
+    page.exposure = std::max(page.exposure, exposure);
+    if (!page.is(PageState::kUnused))
+      pages.push_back(&page);
+  });
+  // An alias is made to be used. If it does not fit, it works through the spill file's mapping.
+  if (exposure == Exposure::kAlias && ledger_.pinned <= ledger_.limit / 4 * 3)
+    (void)allocator_.pager().bring_in(visit.lock, pages);
+  ledger_.changed.wait(visit.lock, [&] {
+    return std::none_of(pages.begin(), pages.end(), [](Page* page) { return page->in_transit(); });
+  });
+  pin.release(ledger_);
+}
+
+void Arena::set_budget(std::optional<Bytes> budget) {
+  const auto try_to_set = [&] {
+    Visit visit(ledger_, allocator_.pager());
+    return allocator_.set_budget(visit.lock, budget);
+  };
+  if (!try_to_set())
+    return;
+  collect(Collection::kForced);
+  if (const auto shortage = try_to_set())
+    throw OutOfMemory(shortage->headline("the program"));
+}
+
+void Arena::trim(ThreadState& thread) {
+  retire(thread);
+  const Lock lock(ledger_.mutex);
+  ledger_.heap.cache().trim_to(0);
+}
+
+Statistics Arena::statistics() {
+  const Lock lock(ledger_.mutex);
+  Statistics figures = ledger_.totals;
+  figures.budget = ledger_.limit;
+  figures.live = ledger_.live();
+  figures.reserved = ledger_.heap.cache().held();
+  figures.in_use = ledger_.in_use();
+  if (const SpillTier* tier = allocator_.pager().mover().tier())
+    figures.spill_file = tier->size();
+  return figures;
+}
+
+/// A child would wait for ever on a page that was in transit. The lock is held across the fork.
+void Arena::before_fork() {
+  Lock lock(ledger_.mutex);
+  allocator_.pager().pause(lock);
+  ledger_.heap.cache().set_inherited(false);
+  ledger_.table.for_all([](Page& page, const Block& /*block*/) {
+    page.is_inherited = page.is(PageState::kResident);
+  });
+  if (SpillTier* tier = allocator_.pager().mover().tier())
+    tier->before_fork();
+  lock.release();
+}
+
+void Arena::after_fork() {
+  const Lock lock(ledger_.mutex, std::adopt_lock);
+  if (SpillTier* tier = allocator_.pager().mover().tier())
+    tier->after_fork();
+  ledger_.heap.cache().set_inherited(true);
+  allocator_.pager().resume();
+}
+
+} // namespace elbowroom

@@ -1,0 +1,53 @@
+#include "residency/background_thread.hpp"
+
+#include <pthread.h>
+#include <sched.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdint>
+#include <system_error>
+
+namespace elbowroom {
+namespace {
+
+/// The thread runs for microseconds between waits, on cores that the program keeps busy. From
+/// Linux 6.12 a short time slice gets it a core as soon as it wakes; earlier kernels ignore this.
+void ask_for_short_slices() {
+  struct {
+    std::uint32_t size, policy;
+    std::uint64_t flags;
+    std::int32_t nice;
+    std::uint32_t priority;
+    std::uint64_t runtime, deadline, period;
+  } attributes{sizeof attributes, SCHED_OTHER, 0, ::getpriority(PRIO_PROCESS, 0), 0, 200'000, 0, 0};
+  if (::sched_getscheduler(0) == SCHED_OTHER)
+    ::syscall(SYS_sched_setattr, 0, &attributes, 0);
+}
+
+} // namespace
+
+std::thread start_background_thread(const char* name, std::function<void()> body) {
+  sigset_t blocked;
+  sigset_t before;
+  ::sigfillset(&blocked);
+  ::sigdelset(&blocked, SIGSEGV);
+  ::sigdelset(&blocked, SIGBUS);
+  ::pthread_sigmask(SIG_SETMASK, &blocked, &before);
+  std::thread thread;
+  try {
+    thread = std::thread([name, body = std::move(body)] {
+      ::pthread_setname_np(::pthread_self(), name);
+      ask_for_short_slices();
+      body();
+    });
+  } catch (const std::system_error&) {
+    thread = {};
+  }
+  ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  return thread;
+}
+
+} // namespace elbowroom

@@ -1,0 +1,39 @@
+#include "residency/block_table.hpp"
+
+namespace elbowroom {
+
+void Page::reset(AddressRange new_range, PageState new_state) {
+  range = new_range;
+  copy = {};
+  exposure = Exposure::kNone;
+  was_restored = is_on_trial = is_inherited = false;
+  state.store(new_state, std::memory_order_relaxed);
+}
+
+Block& BlockTable::add(AddressRange range, Bytes requested) {
+  Block& block = blocks_.try_emplace(range.end, Block{range, requested}).first->second;
+  block.trail.serial = ++serial_;
+  return block;
+}
+
+Block& BlockTable::add_adopted(AddressRange range) {
+  Block& block = add(range, range.size());
+  // NOLINTNEXTLINE(modernize-avoid-c-arrays)
+  block.adopted_pages = std::make_unique<Page[]>(range.widened(kPageSize).size() / kPageSize);
+  Address begin = range.begin;
+  for_pages(block, range, [&](Page& page) {
+    page.reset({begin, std::min(page_at(begin).end, range.end)}, PageState::kUnused);
+    page.is_adopted = true;
+    // Whoever made this memory may still have its address.
+    page.exposure = Exposure::kPointer;
+    begin = page.range.end;
+  });
+  return block;
+}
+
+Block* BlockTable::find(AddressRange range) {
+  const auto found = blocks_.upper_bound(range.begin);
+  return found != blocks_.end() && found->second.range.overlaps(range) ? &found->second : nullptr;
+}
+
+} // namespace elbowroom

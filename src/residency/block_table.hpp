@@ -1,0 +1,116 @@
+#pragma once
+
+#include "heap/flat_table.hpp"
+#include "pages/page_backend.hpp"
+#include "residency/history.hpp"
+#include "residency/spill_tier.hpp"
+
+#include <atomic>
+#include <map>
+#include <memory>
+
+namespace elbowroom {
+
+enum class PageState : std::uint8_t {
+  kUnused, ///< no block touches it; or, if adopted, no operator has yet
+  kResident,
+  kLeaving,
+  kSpilled,
+  kArriving,
+  kTrimming, ///< spilled, and having its strays dropped
+  kOffLimits ///< adopted, then found to be shared: neither counted nor spilled
+};
+
+/// How far a block's address has got beyond the framework.
+enum class Exposure : std::uint8_t {
+  kNone,
+  kPointer, ///< it may be given to a system call, which cannot wait for a protected page
+  kAlias,   ///< it is also in use where no access is announced, so it is evicted last
+};
+
+/// Residency is by page, not by block: small blocks spill with their neighbours, and a large one
+/// can go in part. All zeros is an unused page. Only the atomics may be used without the lock.
+struct Page {
+  std::atomic<PageState> state;
+  std::atomic<std::uint64_t> last_use; ///< in ticks
+  AddressRange range;                  ///< less than a whole page at the ends of adopted memory
+  Copy copy;
+  std::uint32_t pins;
+  Exposure exposure;
+  bool is_adopted;
+  MemoryKind kind;   ///< if adopted
+  bool was_restored; ///< so it is long-lived
+  bool is_on_trial;  ///< read back on a guess, and not used since
+  bool is_inherited; ///< shared with a forked child
+
+  [[nodiscard]] bool is(PageState wanted) const {
+    return state.load(std::memory_order_relaxed) == wanted;
+  }
+  [[nodiscard]] bool in_transit() const {
+    return is(PageState::kLeaving) || is(PageState::kArriving) || is(PageState::kTrimming);
+  }
+  void touch(std::uint64_t tick) { last_use.store(tick, std::memory_order_relaxed); }
+  void reset(AddressRange new_range, PageState new_state);
+};
+
+/// A large allocation, a slab of small ones, or an adopted storage.
+struct Block {
+  AddressRange range;
+  Bytes requested = 0; ///< zero for a slab
+  History::Trail trail{};
+  std::uint32_t pins = 0;
+  std::unique_ptr<Page[]> adopted_pages{}; // NOLINT(modernize-avoid-c-arrays)
+
+  [[nodiscard]] bool is_slab() const { return requested == 0; }
+};
+
+/// Every block and page, by address.
+class BlockTable {
+public:
+  using Blocks = std::map<Address, Block>;
+
+  explicit BlockTable(AddressRange arena) : pages_(arena) {}
+
+  /// `address` lies in the arena. Needs no lock.
+  [[nodiscard]] Page& page(Address address) const { return pages_[address]; }
+
+  /// Advances whenever an operator is announced or a block is made. Needs no lock.
+  [[nodiscard]] std::uint64_t tick() const { return tick_.load(std::memory_order_relaxed); }
+  std::uint64_t advance() {
+    tick_.store(tick() + 1, std::memory_order_relaxed);
+    return tick();
+  }
+
+  Block& add(AddressRange range, Bytes requested);
+  Block& add_adopted(AddressRange range);
+  void remove(const Block& block) { blocks_.erase(Address{block.range.end}); }
+
+  /// The lowest block that overlaps `range`.
+  [[nodiscard]] Block* find(AddressRange range);
+
+  /// Calls `visit` on each page under the part of `block` that lies in `span`.
+  template <class Visit>
+  void for_pages(const Block& block, AddressRange span, Visit visit) const {
+    const Address first = round_down(block.range.begin, kPageSize);
+    const Address end = std::min(span.end, block.range.end);
+    for (Address at = std::max(span.begin, block.range.begin); at < end; at = page_at(at).end)
+      visit(block.adopted_pages ? block.adopted_pages[(at - first) / kPageSize] : pages_[at]);
+  }
+
+  /// Calls `visit(page, block)` in address order, so once for each block on a shared page.
+  template <class Visit>
+  void for_all(Visit visit) const {
+    for (const auto& entry : blocks_) {
+      const Block& block = entry.second;
+      for_pages(block, block.range, [&](Page& page) { visit(page, block); });
+    }
+  }
+
+private:
+  FlatTable<Page, kPageSize> pages_;
+  Blocks blocks_; ///< by end
+  std::uint64_t serial_ = 0;
+  std::atomic<std::uint64_t> tick_ = 1;
+};
+
+} // namespace elbowroom

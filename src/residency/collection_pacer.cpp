@@ -1,0 +1,51 @@
+#include "residency/collection_pacer.hpp"
+
+#include <algorithm>
+
+namespace elbowroom {
+namespace {
+
+/// Garbage below an earlier peak sets no new height, so also look after this much allocation.
+constexpr Bytes kRoutineInterval = 4 * kGiB;
+
+/// Routine full collections take at most one part in this many of the time.
+constexpr double kRoutineShare = 200;
+
+Bytes stride(Bytes limit) {
+  return std::clamp(limit / 8, 4 * kMiB, 128 * kMiB);
+}
+
+} // namespace
+
+bool CollectionPacer::note_allocation(Bytes size, Bytes live, Bytes limit) {
+  allocated_ += size;
+  return live >= std::min(young_floor_ + stride(limit), full_mark(limit)) ||
+         allocated_ >= kRoutineInterval;
+}
+
+Bytes CollectionPacer::full_mark(Bytes limit) const {
+  const Bytes mark =
+      4 * stride(limit) + (full_was_fruitful_ ? full_floor_ * 3 / 2 : full_floor_ * 4);
+  // Garbage should not be spilled: collect on the way up to the limit.
+  const Bytes nearly_full = limit - stride(limit) / 2;
+  return full_floor_ + stride(limit) < nearly_full ? std::min(mark, nearly_full) : mark;
+}
+
+Collection CollectionPacer::choose(Bytes live, Bytes limit, Seconds now) const {
+  return live >= full_mark(limit) || now >= next_routine_full_ ? Collection::kFull
+                                                               : Collection::kYoung;
+}
+
+void CollectionPacer::record(const Outcome& outcome, Bytes limit) {
+  const Bytes freed = outcome.live_before - std::min(outcome.live_before, outcome.live_after);
+  const bool fruitful = freed >= stride(limit) / 4;
+  allocated_ = 0;
+  young_floor_ = fruitful ? outcome.live_after : std::max(young_floor_, outcome.live_after);
+  if (outcome.kind == Collection::kYoung)
+    return;
+  full_floor_ = fruitful ? outcome.live_after : std::max(full_floor_, outcome.live_after);
+  full_was_fruitful_ = fruitful;
+  next_routine_full_ = outcome.end + (outcome.end - outcome.start) * kRoutineShare;
+}
+
+} // namespace elbowroom

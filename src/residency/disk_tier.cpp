@@ -1,0 +1,280 @@
+#include "residency/disk_tier.hpp"
+
+#include "pages/fault_gate.hpp"
+#include "pages/machine_memory.hpp"
+
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <cstring>
+#include <thread>
+
+namespace elbowroom {
+namespace {
+
+AddressRange extent_of(std::span<const Transfer> run) {
+  return {run.front().range.begin, run.back().range.end};
+}
+
+SpillFile::Piece piece_of(const Transfer& page, Address memory) {
+  return {SpillFile::offset_of(page.copy.slot, page.range),
+          AddressRange::sized(memory, page.range.size())};
+}
+
+/// For a step that undoes another, and so needs no more of the kernel than was just held. Only a
+/// thread that took the last mappings meanwhile can make it fail, and there is no way on without.
+template <class Step>
+void insist(Step step) {
+  for (int tries = 0; !step(); ++tries) {
+    if (tries == 10'000) {
+      (void)std::fputs("elbowroom: out of memory mappings; raise vm.max_map_count\n", stderr);
+      std::abort();
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+}
+
+void unprotect(AddressRange range) {
+  insist([&] { return protect(range, PROT_READ | PROT_WRITE); });
+}
+
+/// Write-protects a run. A page that is not replaced by the end gets its access back.
+class Freeze {
+public:
+  Freeze(std::span<Transfer> run, SpillFile& file)
+      : run_(run), gate_(extent_of(run)),
+        holds_(protect(extent_of(run), PROT_READ) ||
+               file.fail("protecting a page (see vm.max_map_count)")) {}
+  Freeze(const Freeze&) = delete;
+  Freeze& operator=(const Freeze&) = delete;
+  ~Freeze() {
+    for (const Transfer& page : run_)
+      if (!page.done)
+        unprotect(page.range);
+  }
+
+  explicit operator bool() const { return holds_; }
+
+private:
+  std::span<Transfer> run_;
+  FaultGate gate_;
+  bool holds_;
+};
+
+/// Every page of a run belongs to one storage if any is adopted.
+bool may_replace(std::span<Transfer> run) {
+  if (run.front().adopted == MemoryKind::kUnknown) {
+    const auto mappings = read_mappings();
+    const MemoryKind kind = mappings ? classify(*mappings, extent_of(run)) : MemoryKind::kOffLimits;
+    for (Transfer& page : run)
+      page.adopted = kind;
+  }
+  return run.front().adopted != MemoryKind::kOffLimits;
+}
+
+} // namespace
+
+DiskTier::DiskTier(HostPages& pages, HostFeatures features, SpillSettings settings)
+    : pages_(pages), features_(features), inspector_(features.pagemap),
+      file_(std::move(settings), features.direct_io) {}
+
+void DiskTier::evict(std::span<Transfer> run) {
+  if (!may_replace(run))
+    return;
+  const Freeze freeze(run, file_);
+  if (freeze)
+    for (Transfer& page : write_out(run))
+      swap_for_file(page);
+}
+
+/// Returns the pages, from the first on, that now have a current copy.
+std::span<Transfer> DiskTier::write_out(std::span<Transfer> run) {
+  std::vector<SpillFile::Piece> pieces;
+  std::size_t count = 0;
+  for (Slot neighbour = kNoSlot; count < run.size(); neighbour = run[count++].copy.slot) {
+    Transfer& page = run[count];
+    const Fingerprint current = page.wants_fingerprint ? fingerprint(page.range) : 0;
+    if (page.wants_fingerprint && page.copy.has_fingerprint && page.copy.fingerprint == current)
+      continue;
+    drop_copy(page.copy);
+    page.copy = {file_.claim(neighbour), page.wants_fingerprint, current};
+    if (page.copy.slot == kNoSlot || (page.adopted && !write_through_buffer(page))) {
+      drop_copy(page.copy);
+      break;
+    }
+    page.traffic = page.range.size();
+    if (!page.adopted)
+      pieces.push_back(piece_of(page, page.range.begin));
+  }
+  if (file_.write(pieces))
+    return run.first(count);
+  for (Transfer& page : run) {
+    drop_copy(page.copy);
+    page.traffic = 0;
+  }
+  return {};
+}
+
+/// Adopted memory may be mapped from a file, this one even, and direct I/O must not fault on that.
+bool DiskTier::write_through_buffer(const Transfer& page) {
+  const ScratchMapping buffer(page.range.size());
+  if (!buffer)
+    return file_.fail("getting a buffer");
+  if (features_.huge_pages)
+    advise(buffer.range(), MADV_HUGEPAGE);
+  std::memcpy(buffer.data(), pointer_to(page.range.begin), page.range.size());
+  return file_.write(std::array{piece_of(page, buffer.range().begin)});
+}
+
+void DiskTier::swap_for_file(Transfer& page) {
+  const SpillFile::Piece piece = piece_of(page, page.range.begin);
+  // Read-ahead for a neighbour may have cached what the slot held before.
+  file_.uncache(piece.offset, piece.memory.size());
+  page.frame_is_backed = page.frame != 0 && features_.page_moves &&
+                         protect(page.range, PROT_NONE) &&
+                         pages_.lift(page.range.begin, page.frame);
+  if (page.frame_is_backed)
+    insist([&] { return file_.map(piece); });
+  page.done = page.frame_is_backed || file_.map(piece);
+}
+
+void DiskTier::restore(std::span<Transfer> run) {
+  std::vector<SpillFile::Piece> pieces;
+  for (Transfer& page : run) {
+    pieces.push_back(piece_of(page, page.frame));
+    page.frame_is_backed = true;
+  }
+  if (!file_.read(pieces))
+    return;
+  const Freeze freeze(run, file_);
+  if (!freeze)
+    return;
+  for (Transfer& page : run) {
+    page.traffic = page.range.size();
+    const bool changed = merge_strays(page.range, page.frame);
+    page.done = pages_.replace(page.range, page.frame) ||
+                file_.fail("moving a page (see vm.max_map_count)");
+    if (!page.done)
+      continue;
+    page.frame_is_backed = false;
+    file_.uncache(SpillFile::offset_of(page.copy.slot, page.range), page.range.size());
+    if (changed || !page.copy.has_fingerprint)
+      drop_copy(page.copy);
+  }
+}
+
+/// Copies what was written to a frozen spilled page over the file's bytes at `into`. Without
+/// `pagemap`, any system page might have been, since `mincore` does not see one in swap.
+bool DiskTier::merge_strays(AddressRange page, Address into) const {
+  const auto presence = inspector_.inspect(page);
+  const Bytes size = system_page_size();
+  bool changed = false;
+  for (Bytes offset = 0; offset < page.size(); offset += size) {
+    if (presence && (*presence)[offset / size] != Presence::kPrivate)
+      continue;
+    if (std::memcmp(pointer_to(into + offset), pointer_to(page.begin + offset), size) != 0) {
+      std::memcpy(pointer_to(into + offset), pointer_to(page.begin + offset), size);
+      changed = true;
+    }
+  }
+  return changed;
+}
+
+void DiskTier::drop_copy(Copy& copy) {
+  if (copy.slot != kNoSlot)
+    discard(copy.slot);
+  copy = {};
+}
+
+void DiskTier::discard(Slot slot) {
+  file_.with_slots([&](SpillSlots& slots) { slots.discard(slot); });
+}
+
+/// Memory that came from a file can stay mapped from ours, which spares reading in a whole model
+/// only to drop it. `malloc` counts on its own memory being anonymous, so that is read back.
+void DiskTier::hand_back(Transfer& page) {
+  if (page.adopted == MemoryKind::kAnonymous) {
+    const ScratchMapping buffer(kPageSize);
+    page.frame = buffer.range().begin;
+    page.copy.has_fingerprint = false;
+    if (buffer)
+      restore({&page, 1});
+  }
+  if (page.copy.slot != kNoSlot)
+    file_.with_slots([&](SpillSlots& slots) { slots.abandon(page.copy.slot); });
+}
+
+/// The file is kept out of the page cache, so the first touch of a spilled page is a major fault.
+/// gVisor counts none, and has no `pagemap`: there the sign is that the process grows.
+bool DiskTier::may_have_strays() {
+  rusage usage{};
+  ::getrusage(RUSAGE_SELF, &usage);
+  bool suspect = std::exchange(major_faults_, usage.ru_majflt) != usage.ru_majflt;
+  if (!features_.pagemap) {
+    const Bytes resident = resident_memory();
+    least_resident_ = std::min(least_resident_, resident);
+    suspect = suspect || resident > least_resident_ + 32 * kMiB;
+    if (suspect)
+      least_resident_ = SIZE_MAX;
+  }
+  if (suspect)
+    file_.uncache(0, 0);
+  return suspect;
+}
+
+Strays DiskTier::find_strays(AddressRange range) const {
+  const auto presence = inspector_.inspect(range);
+  if (!presence)
+    return {.written = PageInspector::in_memory(range)};
+  const auto bytes = [&](Presence kind) {
+    return static_cast<Bytes>(std::count(presence->begin(), presence->end(), kind)) *
+           system_page_size();
+  };
+  return {bytes(Presence::kFile), bytes(Presence::kPrivate)};
+}
+
+void DiskTier::drop_strays(Transfer& page) {
+  const SpillFile::Piece before = piece_of(page, page.range.begin);
+  if (features_.pageout && find_strays(page.range).written == 0)
+    page.done = advise(page.range, kAdvicePageOut);
+  if (!page.done)
+    remap_with_strays(page);
+  file_.uncache(before.offset, before.memory.size());
+}
+
+/// Written bytes go to a new slot, since a forked child may be reading the old one.
+void DiskTier::remap_with_strays(Transfer& page) {
+  const ScratchMapping buffer(page.range.size());
+  if (!buffer)
+    return;
+  if (features_.huge_pages)
+    advise(buffer.range(), MADV_HUGEPAGE);
+  if (!file_.read(std::array{piece_of(page, buffer.range().begin)}))
+    return;
+  const Freeze freeze({&page, 1}, file_);
+  if (!freeze)
+    return;
+  if (!merge_strays(page.range, buffer.range().begin)) {
+    page.done = file_.map(piece_of(page, page.range.begin));
+    return;
+  }
+  Copy other = std::exchange(page.copy, {file_.claim(kNoSlot), false, 0});
+  if (page.copy.slot != kNoSlot && file_.write(std::array{piece_of(page, buffer.range().begin)})) {
+    page.traffic = page.range.size();
+    swap_for_file(page);
+  }
+  if (!page.done)
+    std::swap(other, page.copy);
+  drop_copy(other);
+}
+
+void DiskTier::before_fork() {
+  file_.with_slots([](SpillSlots& slots) { slots.before_fork(); });
+}
+
+void DiskTier::after_fork() {
+  file_.with_slots([](SpillSlots& slots) { slots.after_fork(); });
+}
+
+} // namespace elbowroom

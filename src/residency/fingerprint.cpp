@@ -1,0 +1,56 @@
+#include "residency/fingerprint.hpp"
+
+#include <array>
+#include <cstring>
+#include <random>
+
+namespace elbowroom {
+namespace {
+
+constexpr Bytes kChunk = 4 * kKiB;
+
+struct WordPair {
+  std::uint64_t low;
+  std::uint64_t high;
+};
+
+struct Key {
+  std::array<WordPair, kChunk / sizeof(WordPair)> within_chunk{};
+  std::array<WordPair, kPageSize / kChunk> across_chunks{};
+
+  Key() {
+    std::random_device device;
+    std::seed_seq seed{device(), device(), device(), device(), device(), device()};
+    std::mt19937_64 random(seed);
+    for (WordPair& pair : within_chunk)
+      pair = {random(), random()};
+    for (WordPair& pair : across_chunks)
+      pair = {random(), random()};
+  }
+};
+
+Fingerprint mix(WordPair data, WordPair key) {
+  return static_cast<Fingerprint>(data.low + key.low) * (data.high + key.high);
+}
+
+} // namespace
+
+Fingerprint fingerprint(AddressRange range) {
+  static const Key key;
+  Fingerprint total = 0;
+  Address address = range.begin;
+  for (std::size_t chunk = 0; address < range.end; ++chunk) {
+    Fingerprint sum = 0;
+    for (const WordPair& part : key.within_chunk) {
+      WordPair data{};
+      std::memcpy(&data, pointer_to(address), sizeof data);
+      sum += mix(data, part);
+      address += sizeof data;
+    }
+    total += mix({static_cast<std::uint64_t>(sum), static_cast<std::uint64_t>(sum >> 64U)},
+                 key.across_chunks[chunk]);
+  }
+  return total;
+}
+
+} // namespace elbowroom

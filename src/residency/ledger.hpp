@@ -1,0 +1,63 @@
+#pragma once
+
+#include "heap/heap.hpp"
+#include "residency/block_table.hpp"
+
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+
+namespace elbowroom {
+
+struct Statistics {
+  Bytes budget = 0;
+  Bytes live = 0; ///< asked for, resident or not
+  Bytes peak_live = 0;
+  Bytes reserved = 0; ///< pages held
+  Bytes peak_reserved = 0;
+  Bytes in_use = 0; ///< pages held, less those cached
+  Bytes peak_in_use = 0;
+  Bytes spilled = 0;  ///< written, in all
+  Bytes restored = 0; ///< read back, in all
+  Bytes on_disk = 0;  ///< pages that are spilled now
+  Bytes spill_file = 0;
+  Bytes adopted = 0;
+  Bytes peak_strays = 0;
+  std::uint64_t collections = 0;
+  std::chrono::nanoseconds stalled{};
+};
+
+using Lock = std::unique_lock<std::mutex>;
+
+/// The state that an arena's parts share, under its one lock.
+///
+/// Whenever the lock is free, `heap.cache().held()` is at most `limit`, unless the limit has just
+/// been lowered. No thread that holds the lock waits for I/O or for the host language.
+struct Ledger {
+  Ledger(PageBackend& pages, Bytes address_space)
+      : backend(pages), heap(pages, address_space), table(heap.addresses()) {}
+
+  [[nodiscard]] Bytes in_use() const { return heap.cache().in_use(); }
+  [[nodiscard]] Bytes room() const { return limit - std::min(limit, in_use()); }
+  [[nodiscard]] Bytes live() const { return large_live + heap.slabs().taken(); }
+
+  void note_peaks() {
+    totals.peak_live = std::max(totals.peak_live, live());
+    totals.peak_in_use = std::max(totals.peak_in_use, in_use());
+    totals.peak_reserved = std::max(totals.peak_reserved, heap.cache().held());
+  }
+
+  std::mutex mutex;
+  /// Signalled when a transfer ends, or room is made.
+  std::condition_variable changed;
+  PageBackend& backend;
+  Heap heap;
+  BlockTable table;
+  History history;
+  Bytes limit = 0;
+  Bytes large_live = 0;
+  Bytes pinned = 0;
+  Statistics totals;
+};
+
+} // namespace elbowroom

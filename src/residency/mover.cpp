@@ -1,0 +1,180 @@
+#include "residency/mover.hpp"
+
+#include <algorithm>
+
+namespace elbowroom {
+namespace {
+
+Transfer transfer_of(const Page& page) {
+  return {.range = page.range,
+          .copy = page.copy,
+          .wants_fingerprint = page.was_restored,
+          .adopted = page.is_adopted ? std::optional(page.kind) : std::nullopt};
+}
+
+Bytes size_of(const Run& run) {
+  return run.back()->range.end - run.front()->range.begin;
+}
+
+} // namespace
+
+void Mover::carry(Lock& lock, const Run& run, std::span<Transfer> transfers, PageState state,
+                  const Step& step) {
+  for (Page* page : run)
+    page->state = state;
+  ++transfers_;
+  lock.unlock();
+  step(transfers);
+  lock.lock();
+  --transfers_;
+  for (std::size_t index = 0; index < run.size(); ++index)
+    run[index]->copy = transfers[index].copy;
+  ledger_.changed.notify_all();
+}
+
+void Mover::become_resident(Page& page) {
+  page.state = PageState::kResident;
+  if (ledger_.heap.addresses(Zone::kSlabs).contains(page.range.begin))
+    ledger_.heap.slabs().reopen(page.range.begin);
+}
+
+bool Mover::evict(Lock& lock, const Run& run) {
+  std::vector<Transfer> transfers;
+  for (const Page* page : run) {
+    transfers.push_back(transfer_of(*page));
+    // A page that others may be reading must not become inaccessible, as it would to be moved.
+    if (page->exposure == Exposure::kNone && !page->is_inherited)
+      transfers.back().frame = ledger_.heap.cache().take_spot().value_or(0);
+  }
+  leaving_ += size_of(run);
+  carry(lock, run, transfers, PageState::kLeaving, [&](auto pages) { tier_->evict(pages); });
+  leaving_ -= size_of(run);
+
+  for (std::size_t index = 0; index < run.size(); ++index)
+    finish_eviction(*run[index], transfers[index]);
+  ledger_.heap.cache().trim_to(ledger_.limit);
+  return std::none_of(run.begin(), run.end(),
+                      [](const Page* page) { return page->is(PageState::kResident); });
+}
+
+void Mover::finish_eviction(Page& page, const Transfer& transfer) {
+  PageCache& cache = ledger_.heap.cache();
+  ledger_.totals.spilled += transfer.traffic;
+  page.kind = transfer.adopted.value_or(MemoryKind::kUnknown);
+  if (transfer.frame_is_backed)
+    cache.keep(transfer.frame);
+  else if (transfer.frame != 0)
+    cache.return_spot(transfer.frame);
+
+  if (page.kind == MemoryKind::kOffLimits) {
+    page.state = PageState::kOffLimits;
+    cache.count_departure(page.range.size());
+    ledger_.totals.adopted -= page.range.size();
+    ledger_.large_live -= page.range.size();
+  } else if (transfer.done) {
+    page.state = PageState::kSpilled;
+    page.is_inherited = false;
+    ledger_.totals.on_disk += page.range.size();
+    if (!transfer.frame_is_backed)
+      cache.count_departure(page.range.size());
+  } else {
+    become_resident(page);
+  }
+}
+
+bool Mover::restore(Lock& lock, const Run& run) {
+  PageCache& cache = ledger_.heap.cache();
+  std::vector<Transfer> transfers;
+  for (const Page* page : run) {
+    const auto frame = cache.borrow();
+    if (!frame) {
+      for (const Transfer& transfer : transfers)
+        cache.keep(transfer.frame);
+      return false;
+    }
+    transfers.push_back(transfer_of(*page));
+    transfers.back().frame = *frame;
+  }
+  ledger_.note_peaks();
+  arriving_ += size_of(run);
+  carry(lock, run, transfers, PageState::kArriving, [&](auto pages) { tier_->restore(pages); });
+  arriving_ -= size_of(run);
+
+  for (std::size_t index = 0; index < run.size(); ++index)
+    finish_restore(*run[index], transfers[index]);
+  return std::all_of(transfers.begin(), transfers.end(),
+                     [](const auto& each) { return each.done; });
+}
+
+void Mover::finish_restore(Page& page, const Transfer& transfer) {
+  PageCache& cache = ledger_.heap.cache();
+  ledger_.totals.restored += transfer.traffic;
+  if (!transfer.done) {
+    cache.keep(transfer.frame);
+    page.state = PageState::kSpilled;
+    return;
+  }
+  cache.return_spot(transfer.frame);
+  cache.count_departure(kPageSize - page.range.size());
+  ledger_.totals.on_disk -= page.range.size();
+  page.was_restored = true;
+  become_resident(page);
+}
+
+void Mover::drop_strays(Lock& lock, Page& page) {
+  Transfer transfer = transfer_of(page);
+  carry(lock, {&page}, {&transfer, 1}, PageState::kTrimming,
+        [&](auto pages) { tier_->drop_strays(pages.front()); });
+  ledger_.totals.spilled += transfer.traffic;
+  page.state = PageState::kSpilled;
+}
+
+void Mover::vacate(Page& page) {
+  PageCache& cache = ledger_.heap.cache();
+  if (page.is(PageState::kSpilled)) {
+    tier_->unmap(page.range);
+    ledger_.totals.on_disk -= kPageSize;
+  } else if (page.is_inherited) {
+    // Writing to it would copy it in small pieces. A new page is cheaper, and stays huge.
+    ledger_.backend.release(page.range);
+    cache.count_departure(kPageSize);
+  } else {
+    cache.keep(page.range.begin);
+  }
+  if (page.copy.slot != kNoSlot)
+    tier_->discard(page.copy.slot);
+  page.reset({}, PageState::kUnused);
+}
+
+void Mover::hand_back(Lock& lock, Page& page) {
+  const Bytes size = page.range.size();
+  if (page.is(PageState::kUnused) || page.is(PageState::kOffLimits))
+    return;
+  ledger_.totals.adopted -= size;
+  ledger_.large_live -= size;
+  if (page.is(PageState::kResident)) {
+    ledger_.heap.cache().count_departure(size);
+    if (page.copy.slot != kNoSlot)
+      tier_->discard(page.copy.slot);
+  } else {
+    ledger_.totals.on_disk -= size;
+    Transfer transfer = transfer_of(page);
+    carry(lock, {&page}, {&transfer, 1}, PageState::kTrimming,
+          [&](auto pages) { tier_->hand_back(pages.front()); });
+    ledger_.totals.restored += transfer.traffic;
+  }
+  page.reset(page.range, PageState::kUnused);
+}
+
+bool Mover::discard_spare_copies() {
+  bool found = false;
+  ledger_.table.for_all([&](Page& page, const Block& /*block*/) {
+    if (page.is(PageState::kResident) && page.copy.slot != kNoSlot) {
+      tier_->discard(std::exchange(page.copy, {}).slot);
+      found = true;
+    }
+  });
+  return found;
+}
+
+} // namespace elbowroom

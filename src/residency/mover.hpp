@@ -1,0 +1,59 @@
+#pragma once
+
+#include "residency/ledger.hpp"
+
+#include <functional>
+
+namespace elbowroom {
+
+/// Pages that are consecutive in address, and go in one transfer.
+using Run = std::vector<Page*>;
+
+/// Carries pages between memory and the spill tier, and keeps the ledger true while it does.
+///
+/// Every call takes the ledger's lock held, and those that take it as an argument let go of it
+/// for the length of the transfer.
+class Mover {
+public:
+  Mover(Ledger& ledger, SpillTier* tier) : ledger_(ledger), tier_(tier) {}
+
+  /// The pages are resident and not pinned. False if any has stayed.
+  bool evict(Lock& lock, const Run& run);
+
+  /// The pages are spilled, and there is room for as many whole pages. False if any has stayed.
+  bool restore(Lock& lock, const Run& run);
+
+  /// The page is spilled.
+  void drop_strays(Lock& lock, Page& page);
+
+  /// Lets go of an idle page that no block touches any more.
+  void vacate(Page& page);
+
+  /// Hands an idle adopted page back to its owner, with the right bytes at its address.
+  void hand_back(Lock& lock, Page& page);
+
+  /// Frees the slots of pages that are resident too. False if there were none.
+  bool discard_spare_copies();
+
+  [[nodiscard]] SpillTier* tier() const { return tier_; }
+  [[nodiscard]] Bytes leaving() const { return leaving_; }
+  [[nodiscard]] Bytes arriving() const { return arriving_; }
+  [[nodiscard]] bool is_idle() const { return transfers_ == 0; }
+
+private:
+  using Step = std::function<void(std::span<Transfer>)>;
+
+  void carry(Lock& lock, const Run& run, std::span<Transfer> transfers, PageState state,
+             const Step& step);
+  void finish_eviction(Page& page, const Transfer& transfer);
+  void finish_restore(Page& page, const Transfer& transfer);
+  void become_resident(Page& page);
+
+  Ledger& ledger_;
+  SpillTier* tier_;
+  Bytes leaving_ = 0;
+  Bytes arriving_ = 0;
+  int transfers_ = 0;
+};
+
+} // namespace elbowroom

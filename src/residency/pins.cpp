@@ -1,0 +1,111 @@
+#include "residency/pins.hpp"
+
+#include <algorithm>
+
+namespace elbowroom {
+namespace {
+
+constexpr Bytes kSmallestAlwaysPinned = kMiB;
+
+AddressRange common_part(AddressRange a, AddressRange b) {
+  return {std::max(a.begin, b.begin), std::min(a.end, b.end)};
+}
+
+} // namespace
+
+void Pins::pin(Ledger& ledger, Block& block, AddressRange span, bool is_made) {
+  Bytes added = 0;
+  ledger.table.for_pages(block, span, [&](Page& page) {
+    page.touch(ledger.table.tick());
+    page.is_on_trial = false;
+    if (page.pins++ == 0)
+      added += page.range.size();
+    if (!is_made && (pages_.empty() || pages_.back() != &page))
+      pages_.push_back(&page);
+  });
+  ledger.pinned += added;
+  ++block.pins;
+  pins_.push_back({&block, span, is_made, added});
+}
+
+void Pins::unpin(Ledger& ledger, const Pin& pin) {
+  ledger.table.for_pages(*pin.block, pin.span, [&](Page& page) {
+    if (--page.pins == 0)
+      ledger.pinned -= page.range.size();
+  });
+  --pin.block->pins;
+}
+
+void Pins::pin_operands(Ledger& ledger, std::span<const Operand> operands) {
+  Bytes scattered = 0;
+  for (const bool large : {true, false}) {
+    for (const Operand& operand : operands) {
+      Block* block = (operand.span.size() >= kSmallestAlwaysPinned) == large
+                         ? ledger.table.find(operand.span)
+                         : nullptr;
+      if (block == nullptr)
+        continue;
+      const AddressRange span = common_part(operand.span, block->range);
+      // A mapped data set works on stock PyTorch, through the page cache. It must here too.
+      const bool is_too_large = block->adopted_pages && span.size() > ledger.limit / 4 * 3;
+      const bool is_one_too_many = !large && scattered >= ledger.limit / 4;
+      if (is_too_large || is_one_too_many) {
+        ledger.table.for_pages(*block, span, [&](Page& page) { page.touch(ledger.table.tick()); });
+        continue;
+      }
+      pin(ledger, *block, span, false);
+      const Bytes added = pins_.back().added;
+      scattered += large ? 0 : added;
+      operand_bytes_ += large && added == 0 ? 0 : span.size();
+    }
+  }
+}
+
+void Pins::pin_made(Ledger& ledger, Block& block) {
+  pin(ledger, block, block.range, true);
+  made_bytes_ += block.range.size();
+  peak_made_bytes_ = std::max(peak_made_bytes_, made_bytes_);
+}
+
+void Pins::forget(Ledger& ledger, const Block& block) {
+  std::erase_if(pins_, [&](const Pin& pin) {
+    if (pin.block != &block)
+      return false;
+    unpin(ledger, pin);
+    made_bytes_ -= pin.is_made ? pin.span.size() : 0;
+    return true;
+  });
+}
+
+void Pins::release(Ledger& ledger) {
+  for (const Pin& pin : pins_)
+    unpin(ledger, pin);
+  pins_.clear();
+  pages_.clear();
+  operand_bytes_ = made_bytes_ = peak_made_bytes_ = 0;
+}
+
+std::span<const History::Use> Pins::uses(Ledger& ledger, std::span<const Operand> operands) {
+  uses_.clear();
+  for (const Operand& operand : operands) {
+    Block* block = ledger.table.find(operand.span);
+    if (block == nullptr || block->is_slab())
+      continue;
+    if (operand.span.size() >= block->range.size() / 4)
+      uses_.push_back({&block->trail, block->range.size(), operand.position});
+    else
+      block->trail.due = 0;
+  }
+  return uses_;
+}
+
+Bytes Pins::worst_case() const {
+  Bytes total = 0;
+  for (const Pin& pin : pins_)
+    total += pin.span.size() >= kSmallestAlwaysPinned && pin.added != 0
+                 ? worst_case(pin.span.size())
+                 : pin.added;
+  return total;
+}
+
+} // namespace elbowroom

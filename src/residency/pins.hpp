@@ -1,0 +1,57 @@
+#pragma once
+
+#include "elbowroom/detail/runtime.hpp"
+#include "residency/ledger.hpp"
+
+namespace elbowroom {
+
+/// What one operator holds in memory: its operands, and the blocks it has made. Every call needs
+/// the ledger's lock held.
+class Pins {
+public:
+  /// Pins the pages under `operands`, resident or not.
+  ///
+  /// A thousand small operands can lie on a thousand pages. Past a quarter of the limit they are
+  /// left where they are, to be reached through the spill file's mapping.
+  void pin_operands(Ledger& ledger, std::span<const Operand> operands);
+  void pin_made(Ledger& ledger, Block& block);
+
+  /// For a block that is being freed.
+  void forget(Ledger& ledger, const Block& block);
+  void release(Ledger& ledger);
+
+  /// The operands' pages, in order.
+  [[nodiscard]] std::span<Page* const> pages() const { return pages_; }
+
+  /// The blocks under `operands` that are used whole, or near enough to be planned as one.
+  [[nodiscard]] std::span<const History::Use> uses(Ledger& ledger,
+                                                   std::span<const Operand> operands);
+
+  [[nodiscard]] Bytes operand_bytes() const { return operand_bytes_; }
+  [[nodiscard]] Bytes made_bytes() const { return made_bytes_; }
+  [[nodiscard]] Bytes peak_made_bytes() const { return peak_made_bytes_; }
+
+  /// The most that these pins could take, wherever their blocks fell on pages.
+  [[nodiscard]] Bytes worst_case() const;
+  static Bytes worst_case(Bytes size) { return round_up(size, kPageSize) + kPageSize; }
+
+private:
+  struct Pin {
+    Block* block;
+    AddressRange span;
+    bool is_made;
+    Bytes added; ///< to the ledger's pinned bytes
+  };
+
+  void pin(Ledger& ledger, Block& block, AddressRange span, bool is_made);
+  static void unpin(Ledger& ledger, const Pin& pin);
+
+  std::vector<Pin> pins_;
+  std::vector<Page*> pages_;
+  std::vector<History::Use> uses_;
+  Bytes operand_bytes_ = 0;
+  Bytes made_bytes_ = 0;
+  Bytes peak_made_bytes_ = 0;
+};
+
+} // namespace elbowroom

@@ -1,0 +1,123 @@
+#include "residency/planner.hpp"
+
+#include <algorithm>
+
+namespace elbowroom {
+namespace {
+
+constexpr History::Time kLongestHorizon = 2048;
+
+/// A block whose counterpart was never used again is taken to stay this many operators.
+constexpr std::uint64_t kUnknownStay = 16;
+
+Bytes scaled(Bytes size, double factor) {
+  return static_cast<Bytes>(static_cast<double>(size) * factor);
+}
+
+} // namespace
+
+void Planner::observe(Bytes growth, Bytes live) {
+  recent_growth_ = std::max(0.97 * recent_growth_, static_cast<double>(growth));
+  is_shrinking_ = static_cast<double>(live) < recent_live_;
+  recent_live_ += (static_cast<double>(live) - recent_live_) / 32;
+}
+
+std::vector<Planner::Candidate> Planner::survey() const {
+  std::vector<Candidate> candidates;
+  const std::uint64_t tick = table_.tick();
+  const Block* surveyed = nullptr;
+  std::optional<History::Expectation> expected;
+  table_.for_all([&](Page& page, const Block& block) {
+    if (page.pins != 0 || page.is(PageState::kUnused) || page.is(PageState::kOffLimits))
+      return;
+    if (std::exchange(surveyed, &block) != &block)
+      expected = history_.expect(block.trail);
+    const std::uint64_t idle = tick - std::min(tick, page.last_use.load(std::memory_order_relaxed));
+    Candidate candidate = expected ? Candidate{&page, expected->distance, true, !expected->is_free}
+                                   : Candidate{&page, idle + 1, false, !page.is_on_trial};
+    if (page.exposure == Exposure::kAlias && page.is(PageState::kResident))
+      candidate.distance = 1;
+    if (candidates.empty() || candidates.back().page != &page)
+      candidates.push_back(candidate);
+    else if (candidate.distance < candidates.back().distance)
+      candidates.back() = candidate;
+  });
+  return candidates;
+}
+
+void Planner::look_ahead(Outlook& outlook, Bytes pinned) const {
+  const History::Time horizon = std::min(history_.period(), kLongestHorizon);
+  if (horizon == 0) {
+    const Bytes headroom = std::max(scaled(1, recent_growth_), outlook.limit / 8);
+    outlook.steps.push_back({pinned + std::min(headroom, outlook.limit / 2), 0});
+    return;
+  }
+  const double scale = std::clamp(history_.scale(), 0.25, 4.0);
+  // Step 0 is the operator that is running. If none is, it is empty: its blocks are pages by now.
+  outlook.steps.push_back({0, 0});
+  for (History::Time ahead = pinned != 0 ? 0 : 1; ahead < horizon; ++ahead) {
+    const History::Step& step = history_.forecast(ahead);
+    outlook.steps.resize(ahead + 1);
+    outlook.steps.back() = {std::max(scaled(step.need, scale), ahead == 0 ? pinned : 0),
+                            step.accesses.size()};
+    for (const History::Access& access : step.accesses)
+      outlook.holds.push_back(
+          {scaled(access.size, scale), ahead + (access.gap != 0 ? access.gap : kUnknownStay)});
+  }
+}
+
+void Planner::replan(Bytes limit, Bytes pinned) {
+  clear();
+  planned_at_ = table_.tick();
+  has_expired_ = false;
+
+  // Blocks to come will share pages with others, and their sizes are estimates.
+  Outlook outlook;
+  outlook.limit = limit - std::min(limit / 4, 2 * kPageSize + limit / 32);
+  std::vector<Candidate> candidates = survey();
+  std::erase_if(candidates, [&](const Candidate& candidate) {
+    if (candidate.page->is(PageState::kResident) || candidate.page->is(PageState::kArriving))
+      return false;
+    return !candidate.is_wanted || !(candidate.is_foretold || is_shrinking_);
+  });
+  for (const Candidate& candidate : candidates) {
+    const Page& page = *candidate.page;
+    outlook.pages.push_back({page.range.size(), candidate.distance,
+                             page.is(PageState::kResident) || page.is(PageState::kArriving)});
+  }
+  look_ahead(outlook, pinned);
+
+  const Plan plan = make_plan(outlook);
+  for (const Move& move : plan.evictions)
+    evictions_.push_back({candidates[move.page].page, move.deadline, false});
+  for (const Move& move : plan.restores)
+    restores_.push_back(
+        {candidates[move.page].page, move.deadline, !candidates[move.page].is_foretold});
+
+  std::erase_if(candidates,
+                [](const Candidate& each) { return !each.page->is(PageState::kResident); });
+  std::stable_sort(candidates.begin(), candidates.end(),
+                   [](const Candidate& a, const Candidate& b) { return a.distance > b.distance; });
+  for (const Candidate& candidate : candidates)
+    victims_.push_back({candidate.page, 0, false});
+}
+
+void Planner::clear() {
+  evictions_.clear();
+  restores_.clear();
+  victims_.clear();
+  planned_at_ = 0;
+}
+
+Planner::Tasks& Planner::pruned(Tasks& tasks, PageState state) const {
+  while (!tasks.empty()) {
+    const Page& page = *tasks.front().page;
+    if (page.is(state) && page.pins == 0 &&
+        page.last_use.load(std::memory_order_relaxed) <= planned_at_)
+      break;
+    tasks.pop_front();
+  }
+  return tasks;
+}
+
+} // namespace elbowroom

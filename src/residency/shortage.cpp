@@ -1,0 +1,58 @@
+#include "residency/shortage.hpp"
+
+#include "residency/sizes.hpp"
+
+namespace elbowroom {
+namespace {
+
+std::string row(const std::string& label, Bytes size) {
+  if (size == 0)
+    return "";
+  const std::string figure = format_size(size);
+  return "  " + label + std::string(42 - label.size() - figure.size(), ' ') + figure + "\n";
+}
+
+} // namespace
+
+std::string Shortage::headline(const std::string& subject) const {
+  const std::string limit =
+      (budget_follows_machine ? "the machine can spare " : "the budget is ") + format_size(budget);
+  const std::string needs = subject + " needs " + format_size(least);
+  switch (cause) {
+  case Cause::kTooLarge:
+    return needs + " at once, and " + limit + ".";
+  case Cause::kSpillingOff:
+    return needs + " with all else that is live, " + limit + ", and spilling is off" +
+           (trouble.empty() ? "." : ": " + trouble + ".");
+  case Cause::kSpillFailed:
+    return needs + " with all that cannot be spilled, " + limit + ", and " + trouble + ".";
+  case Cause::kSystem:
+    break;
+  }
+  return subject + " asked for " + format_size(request) + ", and the system refused, though " +
+         limit + ".";
+}
+
+std::string Shortage::describe(const std::string& subject) const {
+  const std::string table =
+      headline(subject) + "\n" + row("its operands", operands) +
+      row("its results and temporaries", made) + row("what it asked for next", request) +
+      row("other tensors in memory", others) + row("already spilled", spilled);
+  const std::string size = std::to_string(round_up(least, kMiB) / kMiB) + "MiB";
+  const std::string raise = budget_follows_machine
+                                ? "Make at least " + size + " of memory available"
+                                : "Raise --budget to at least " + size;
+  switch (cause) {
+  case Cause::kTooLarge:
+    return table + raise + ", or lower the batch size.";
+  case Cause::kSpillingOff:
+    return table + raise + ", or allow spilling.";
+  case Cause::kSpillFailed:
+    return table + raise + ", or give the spill file more room (--spill-dir, --spill-limit).";
+  case Cause::kSystem:
+    break;
+  }
+  return table + "Check `ulimit -v`, `ulimit -d` and vm.max_map_count.";
+}
+
+} // namespace elbowroom

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "elbowroom/detail/address.hpp"
+
+#include <cstdint>
+#include <string>
+
+namespace elbowroom {
+
+/// Why an operator or an allocation did not get its memory, with the numbers.
+struct Shortage {
+  enum class Cause : std::uint8_t {
+    kTooLarge, ///< it would not fit with everything else spilled
+    kSpillingOff,
+    kSpillFailed,
+    kSystem ///< the kernel refused pages or addresses that the budget allows
+  };
+
+  Cause cause = Cause::kTooLarge;
+  Bytes budget = 0;
+  bool budget_follows_machine = false;
+  Bytes operands = 0;
+  Bytes made = 0;    ///< results and temporaries so far
+  Bytes request = 0; ///< zero if the operands alone do not fit
+  Bytes others = 0;  ///< in memory, and not this operator's
+  Bytes spilled = 0;
+  Bytes least = 0; ///< the budget that gets this far, wherever its blocks fall on pages
+  std::string trouble{};
+
+  /// `subject` is, say, `convolution at train.py:41`.
+  [[nodiscard]] std::string describe(const std::string& subject) const;
+
+  /// The first sentence of that.
+  [[nodiscard]] std::string headline(const std::string& subject) const;
+};
+
+} // namespace elbowroom

@@ -1,0 +1,142 @@
+#include "residency/spill_file.hpp"
+
+#include "residency/spill_folder.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <stdexcept>
+#include <thread>
+
+namespace elbowroom {
+namespace {
+
+Descriptor create(const std::string& folder) {
+  Descriptor file = create_nameless_file(folder);
+  if (!file)
+    throw std::invalid_argument("cannot create a spill file in '" + folder +
+                                "': " + error_text(errno));
+  return file;
+}
+
+/// Drops the first `count` bytes from a list of buffers.
+void consume(std::span<iovec>& buffers, Bytes count) {
+  for (; !buffers.empty() && count >= buffers.front().iov_len; buffers = buffers.subspan(1))
+    count -= buffers.front().iov_len;
+  if (count > 0)
+    buffers.front() = {static_cast<char*>(buffers.front().iov_base) + count,
+                       buffers.front().iov_len - count};
+}
+
+} // namespace
+
+SpillFile::SpillFile(SpillSettings settings, bool direct_io)
+    : settings_(std::move(settings)), file_(create(settings_.folder)),
+      direct_(direct_io && enable_direct_io(file_)), slots_(file_, settings_.limit) {}
+
+bool SpillFile::write(std::span<const Piece> pieces) {
+  return copy(pieces, Direction::kOut);
+}
+bool SpillFile::read(std::span<const Piece> pieces) {
+  return copy(pieces, Direction::kIn);
+}
+
+bool SpillFile::copy(std::span<const Piece> pieces, Direction direction) {
+  while (!pieces.empty()) {
+    std::size_t count = 1;
+    while (count < pieces.size() &&
+           pieces[count].offset == pieces[count - 1].offset + pieces[count - 1].memory.size())
+      ++count;
+    if (!copy_adjacent(pieces.first(count), direction))
+      return false;
+    pieces = pieces.subspan(count);
+  }
+  return true;
+}
+
+bool SpillFile::copy_adjacent(std::span<const Piece> pieces, Direction direction) {
+  const bool writing = direction == Direction::kOut;
+  const char* const action = writing ? "writing the spill file" : "reading the spill file";
+  std::vector<iovec> storage;
+  for (const Piece& piece : pieces)
+    storage.push_back({pointer_to(piece.memory.begin), piece.memory.size()});
+  const AddressRange offsets{pieces.front().offset,
+                             pieces.back().offset + pieces.back().memory.size()};
+  keep_to_rate(offsets.size(), writing ? writes_free_at_ : reads_free_at_);
+
+  // The limit may have been lowered since the file grew, and passing it kills.
+  rlimit largest{};
+  if (writing && ::getrlimit(RLIMIT_FSIZE, &largest) == 0 && offsets.end > largest.rlim_cur) {
+    errno = EFBIG;
+    return fail(action);
+  }
+  std::span buffers(storage);
+  for (Bytes at = offsets.begin; at < offsets.end;) {
+    const ssize_t moved = (writing ? ::pwritev : ::preadv)(
+        file_.get(), buffers.data(), static_cast<int>(buffers.size()), static_cast<off_t>(at));
+    if (moved > 0) {
+      at += static_cast<Bytes>(moved);
+      consume(buffers, static_cast<Bytes>(moved));
+    } else if (moved == 0 || errno != EINTR) {
+      errno = moved == 0 ? EIO : errno;
+      return fail(action);
+    }
+  }
+  if (writing && !direct_ && ::fdatasync(file_.get()) != 0)
+    return fail(action);
+  if (!direct_)
+    uncache(offsets.begin, offsets.size());
+  return true;
+}
+
+void SpillFile::keep_to_rate(Bytes size, Time& free_at) {
+  if (settings_.rate == 0)
+    return;
+  const std::chrono::duration<double> cost(static_cast<double>(size) /
+                                           static_cast<double>(settings_.rate));
+  std::unique_lock lock(mutex_);
+  const Time start = std::max(free_at, std::chrono::steady_clock::now());
+  free_at = start + std::chrono::duration_cast<Time::duration>(cost);
+  lock.unlock();
+  std::this_thread::sleep_until(start);
+}
+
+bool SpillFile::map(Piece piece) {
+  return ::mmap(pointer_to(piece.memory.begin), piece.memory.size(), PROT_READ | PROT_WRITE,
+                MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, file_.get(),
+                static_cast<off_t>(piece.offset)) != MAP_FAILED ||
+         fail("mapping the spill file (see vm.max_map_count)");
+}
+
+void SpillFile::uncache(Bytes offset, Bytes size) const {
+  ::posix_fadvise(file_.get(), static_cast<off_t>(offset), static_cast<off_t>(size),
+                  POSIX_FADV_DONTNEED);
+}
+
+Slot SpillFile::claim(Slot neighbour) {
+  const std::lock_guard lock(mutex_);
+  return slots_.claim(neighbour, trouble_);
+}
+
+Bytes SpillFile::size() const {
+  const std::lock_guard lock(mutex_);
+  return slots_.file_size();
+}
+
+std::string SpillFile::trouble() const {
+  const std::lock_guard lock(mutex_);
+  return trouble_;
+}
+
+bool SpillFile::fail(const char* action) {
+  std::string cause = action + (" failed: " + error_text(errno));
+  const std::lock_guard lock(mutex_);
+  trouble_ = std::move(cause);
+  return false;
+}
+
+} // namespace elbowroom

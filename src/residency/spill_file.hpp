@@ -1,0 +1,77 @@
+#pragma once
+
+#include "residency/spill_slots.hpp"
+
+#include <chrono>
+#include <mutex>
+
+namespace elbowroom {
+
+struct SpillSettings {
+  std::string folder;
+  Bytes limit = SIZE_MAX;
+  Bytes rate = 0; ///< per second, each way; zero for no limit
+};
+
+/// A nameless file of page-sized slots that stays out of the page cache. Thread-safe.
+class SpillFile {
+public:
+  /// A part of a slot, and the memory that it is copied from or to.
+  struct Piece {
+    Bytes offset;
+    AddressRange memory;
+  };
+
+  /// Throws `std::invalid_argument` if the file cannot be created.
+  SpillFile(SpillSettings settings, bool direct_io);
+
+  /// A page keeps its offset within its slot, so neighbours in memory are neighbours on disk.
+  static Bytes offset_of(Slot slot, AddressRange page) {
+    return SpillSlots::offset_of(slot) + page.begin % kPageSize;
+  }
+
+  /// All or nothing, in as few calls as the offsets allow.
+  [[nodiscard]] bool write(std::span<const Piece> pieces);
+  [[nodiscard]] bool read(std::span<const Piece> pieces);
+
+  /// Puts the file, private and writable, in place of whatever is at `piece.memory`.
+  [[nodiscard]] bool map(Piece piece);
+
+  /// Drops what nothing maps from the page cache. A size of zero means to the end.
+  void uncache(Bytes offset, Bytes size) const;
+
+  [[nodiscard]] Slot claim(Slot neighbour);
+
+  /// Calls `use` on the slots, under their lock.
+  template <class Use>
+  auto with_slots(Use use) {
+    const std::lock_guard lock(mutex_);
+    return use(slots_);
+  }
+
+  [[nodiscard]] Bytes size() const;
+  [[nodiscard]] const std::string& folder() const { return settings_.folder; }
+  [[nodiscard]] std::string trouble() const;
+
+  /// Records `errno` as the trouble, and returns false.
+  bool fail(const char* action);
+
+private:
+  using Time = std::chrono::steady_clock::time_point;
+  enum class Direction : std::uint8_t { kOut, kIn };
+
+  [[nodiscard]] bool copy(std::span<const Piece> pieces, Direction direction);
+  [[nodiscard]] bool copy_adjacent(std::span<const Piece> pieces, Direction direction);
+  void keep_to_rate(Bytes size, Time& free_at);
+
+  SpillSettings settings_;
+  Descriptor file_;
+  bool direct_;
+  mutable std::mutex mutex_;
+  SpillSlots slots_;
+  std::string trouble_;
+  Time writes_free_at_;
+  Time reads_free_at_;
+};
+
+} // namespace elbowroom

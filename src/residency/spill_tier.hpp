@@ -1,0 +1,86 @@
+#pragma once
+
+#include "pages/process_maps.hpp"
+#include "residency/fingerprint.hpp"
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+
+namespace elbowroom {
+
+/// A page's place in a spill tier.
+using Slot = std::uint32_t;
+inline constexpr Slot kNoSlot = 0;
+
+/// A page's bytes in a spill tier.
+struct Copy {
+  Slot slot;
+  /// Only a copy with a fingerprint outlives a restore: no other could be shown to be current.
+  bool has_fingerprint;
+  Fingerprint fingerprint;
+};
+
+/// One page on its way out or in. The tier updates every field but `range`.
+struct Transfer {
+  AddressRange range;
+  Copy copy;
+  /// Going out, a spare address to move the physical page to, or zero to release it. Coming in,
+  /// the page to read into.
+  Address frame = 0;
+  /// Going out: the page is likely to go out again unchanged.
+  bool wants_fingerprint = false;
+  /// For adopted memory, which must be looked at before it is first replaced.
+  std::optional<MemoryKind> adopted{};
+
+  bool done = false;
+  bool frame_is_backed = false;
+  Bytes traffic = 0;
+};
+
+/// What accesses that nobody announced have brought back of a spilled page.
+struct Strays {
+  Bytes read = 0;
+  Bytes written = 0;
+};
+
+/// Somewhere slower to keep pages. A spilled page stays readable and writable at its address.
+///
+/// Thread-safe for different pages. A transfer that fails leaves its page as it was.
+class SpillTier {
+public:
+  virtual ~SpillTier() = default;
+
+  /// `run` is consecutive in address.
+  virtual void evict(std::span<Transfer> run) = 0;
+  virtual void restore(std::span<Transfer> run) = 0;
+
+  /// Nothing may be mapped from the copy any more.
+  virtual void discard(Slot slot) = 0;
+
+  /// Leaves the addresses of a spilled page, whose bytes are no longer wanted, unbacked.
+  virtual void unmap(AddressRange page) = 0;
+
+  /// Leaves a spilled adopted page as its owner expects to find it, and takes over its copy.
+  virtual void hand_back(Transfer& page) = 0;
+
+  /// Cheap, and false when no spilled page can have been touched since it was last asked.
+  [[nodiscard]] virtual bool may_have_strays() = 0;
+  [[nodiscard]] virtual Strays find_strays(AddressRange range) const = 0;
+
+  /// Gives a spilled page's strays back to the system, saving what was written.
+  virtual void drop_strays(Transfer& page) = 0;
+
+  /// Around a fork, in the parent, with no transfer under way.
+  virtual void before_fork() = 0;
+  virtual void after_fork() = 0;
+
+  [[nodiscard]] virtual Bytes size() const = 0;
+  [[nodiscard]] virtual std::string location() const = 0;
+
+  /// Why a transfer last failed, as a clause.
+  [[nodiscard]] virtual std::string trouble() const = 0;
+};
+
+} // namespace elbowroom
