@@ -123,11 +123,13 @@ def _launch(
     if flags is not None:
         where = [] if "--no-spill" in flags else ["--spill-dir", spill]
         launcher, variables = elbowroom_run(*flags, *where, "--stats", stats), {}
+    # OpenMP's threads spin by default, which is many times slower on a busy machine.
+    variables |= {"SCENARIO_FOLDER": str(folder), "OMP_WAIT_POLICY": "PASSIVE"}
     # A file, since a pipe would be held open by any worker that outlives a crash.
     with log.open("w") as stderr:
         run.exit_status = subprocess.run(
             [*launcher, PROGRAMS / "run_scenarios.py", report, *names],
-            env={**os.environ, "SCENARIO_FOLDER": str(folder), **variables, **environment},
+            env={**os.environ, **variables, **environment},
             stdin=subprocess.DEVNULL,
             stderr=stderr,
             timeout=PROCESS_TIMEOUT_S,

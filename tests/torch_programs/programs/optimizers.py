@@ -1,7 +1,7 @@
 """List operators whose lists hold more than the budget, though every member is small beside it."""
 
 import torch
-import torch._dynamo  # Optimizers import it on first use, which would count as the scenario's growth.
+import torch._dynamo  # Optimizers import it late, which would count as growth.
 
 
 def _parameters():

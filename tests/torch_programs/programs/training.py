@@ -1,7 +1,7 @@
 """Models and autograd modes. Each keeps several budgets' worth alive, in tensors of a few MiB."""
 
 import torch
-import torch._dynamo  # torch.func imports it on first use, which would count as the scenario's growth.
+import torch._dynamo  # torch.func imports it late, which would count as growth.
 import torch.nn.functional as F
 from support import train
 from torch import nn
