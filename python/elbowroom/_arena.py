@@ -80,9 +80,7 @@ class Arena:
             _core.attach_torch(str(library))
         except RuntimeError as error:
             cause = str(error).partition("\n")[0]
-            raise SetupError(
-                f"cannot load the PyTorch adapter: {cause}; delete {library} to build it again"
-            ) from None
+            raise SetupError(f"{cause}; delete {library} to build it again") from None
         self.attached = True
 
 

@@ -187,7 +187,13 @@ def test_threads_and_exit_handlers_finish_before_the_summary(shell):
 
 
 def test_run_imports_nothing_but_itself(shell):
-    shell.write("main.py", "import sys; print(*sys.modules)")
+    # An editable install's finder imports modules of its own, so both runs are made to use it.
+    source = """
+        import sys
+        any(finder.find_spec("elbowroom", None) for finder in sys.meta_path)
+        print(*sys.modules)
+        """
+    shell.write("main.py", source)
     stock, ours = (set(output(run("main.py")).split()) for run in (shell.python, shell.run))
     added = {name for name in ours - stock if name.partition(".")[0] != "elbowroom"}
     assert added <= {"__future__", *sys.builtin_module_names}
