@@ -1,0 +1,47 @@
+"""Runs clang-tidy on every C++ source file, each with the flags that really build it."""
+
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import torch
+
+from elbowroom._adapter_build import FLAGS
+from elbowroom._torch_build import TorchBuild
+
+ROOT = Path(__file__).resolve().parents[1]
+JOBS = 2  # A file that includes PyTorch's dispatcher takes about a gigabyte.
+
+
+def arguments_by_file() -> dict[Path, list[str]]:
+    includes = [f"-I{ROOT / folder}" for folder in ("adapters/torch", "include")]
+    adapter = ["--", *FLAGS, *includes, *TorchBuild.of(torch).compile_flags()]
+    files = dict.fromkeys(sorted(ROOT.glob("adapters/torch/**/*.cpp")), adapter)
+    for build in (ROOT / "build/core", ROOT / "build/python"):
+        for entry in json.loads((build / "compile_commands.json").read_text()):
+            source = Path(entry["file"]).resolve()
+            if source.is_relative_to(ROOT) and not source.is_relative_to(ROOT / ".venv"):
+                files.setdefault(source, ["-p", str(build)])
+    return files
+
+
+def is_clean(source: Path, arguments: list[str]) -> bool:
+    command = ["clang-tidy", "--quiet", "--warnings-as-errors=*", str(source), *arguments]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode:
+        print(result.stdout + result.stderr, flush=True)
+    return result.returncode == 0
+
+
+def main() -> int:
+    files = arguments_by_file()
+    with ThreadPoolExecutor(JOBS) as pool:
+        clean = sum(pool.map(is_clean, files, files.values()))
+    print(f"clang-tidy: {clean} of {len(files)} files are clean")
+    return 0 if clean == len(files) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,78 @@
+# Every target sets up what it needs, in .venv and build/, and skips what is already done.
+
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+export PYTHON
+
+BIN := .venv/bin
+NATIVE := $(wildcard adapters benchmarks include python src tests)
+CXX_FILES := $(shell find $(NATIVE) -name '*.cpp' -o -name '*.hpp' -o -name '*.h')
+
+# Folders are listed too, so that removing a file also causes a reinstall.
+INSTALL_INPUTS := CMakeLists.txt pyproject.toml $(shell find adapters include src) \
+	$(shell find python -name '*.cpp' -o -name '*.hpp')
+
+.PHONY: test demo lint format install core lint-python lint-cpp build-packages clean
+
+test: core .venv/dev.stamp install
+	ctest --test-dir build/core --output-on-failure --no-tests=error
+	$(BIN)/elbowroom doctor
+	$(BIN)/python -m pytest
+
+demo: .venv/demo.stamp install
+	$(BIN)/python examples/demo.py
+
+lint: lint-python lint-cpp
+
+lint-python: .venv/dev.stamp
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+lint-cpp: build/core/build.ninja .venv/dev.stamp install
+	.ci/system-packages lint
+	@clang-format --dry-run --Werror $(CXX_FILES)
+	$(BIN)/python .ci/tidy.py
+
+format: .venv/dev.stamp
+	.ci/system-packages lint
+	@clang-format -i $(CXX_FILES)
+	$(BIN)/ruff check --select I --fix
+	$(BIN)/ruff format
+
+install: .venv/install.stamp
+
+core: build/core/build.ninja
+	cmake --build build/core --parallel $(JOBS)
+
+clean:
+	rm -rf build dist .venv/install.stamp
+
+build-packages:
+	@.ci/system-packages build
+
+build/core/build.ninja: | build-packages
+	.ci/system-packages test
+	cmake -S . -B build/core -G Ninja -DELBOWROOM_TESTS=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
+
+$(BIN)/pip: | build-packages
+	$(PYTHON) -m venv .venv
+
+.venv/build.stamp: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet 'pip>=25.1'
+	$(BIN)/pip install --quiet --group build
+	@touch $@
+
+.venv/demo.stamp .venv/dev.stamp: .venv/%.stamp: .venv/build.stamp
+	@echo "Installing Python packages. The first time, PyTorch is a download of some gigabytes."
+	$(BIN)/pip install --quiet --group $*
+	@touch $@
+
+.venv/install.stamp: .venv/build.stamp $(INSTALL_INPUTS)
+	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(BIN)/pip install --quiet --no-build-isolation --editable . \
+		--config-settings build-dir=build/python \
+		--config-settings cmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON
+	@touch $@
+
+# Two pips must not write to one environment at once. CMake still builds in parallel.
+.NOTPARALLEL:
