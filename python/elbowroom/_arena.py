@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import os
 import sys
+import time
 
 from elbowroom import _core
 from elbowroom._import_hook import after_import
@@ -23,7 +24,7 @@ class Arena:
         _core.start(**settings)
         atexit.register(_core.detach_interpreter)
         self.settings = settings
-        self.attached = False
+        self.attached_at: float | None = None
         self._pid = os.getpid()
         self._hooked = False
         self._limits: list[int] = []
@@ -66,7 +67,7 @@ class Arena:
         _core.set_budget(min(limits if budget is None else [budget, *limits], default=None))
 
     def _attach(self, torch: ModuleType) -> None:
-        if self.attached:
+        if self.attached_at is not None:
             return
         if self.inherited:
             say(f"process {os.getpid()} is a forked child, and uses PyTorch outside the budget")
@@ -81,7 +82,7 @@ class Arena:
         except RuntimeError as error:
             cause = str(error).partition("\n")[0]
             raise SetupError(f"{cause}; delete {library} to build it again") from None
-        self.attached = True
+        self.attached_at = time.monotonic()
 
 
 current: Arena | None = None

@@ -29,15 +29,16 @@ def begin(settings: Settings, stats_path: str | None) -> None:
     except (ValueError, RuntimeError) as error:
         _stop(error)
     # Handlers run last in, first out, once threads are joined: this one follows all the program's.
-    atexit.register(_finish, arena, stats_path, time.monotonic())
+    atexit.register(_finish, arena, stats_path)
 
 
-def _finish(arena: _arena.Arena, stats_path: str | None, began: float) -> None:
+def _finish(arena: _arena.Arena, stats_path: str | None) -> None:
     if arena.inherited:
         return
     stats = _core.stats()
-    if arena.attached:
-        say(_summary.describe(stats, time.monotonic() - began))
+    if arena.attached_at is not None:
+        # Timed from there, so that a first run's adapter build does not dilute the daily figure.
+        say(_summary.describe(stats, time.monotonic() - arena.attached_at))
     else:
         say(f"{_why_unused()}, so nothing ran under the budget")
     if stats_path is not None:
