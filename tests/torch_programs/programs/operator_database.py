@@ -30,8 +30,8 @@ ENTRIES = [
     for info in op_db
     if info.supported_dtypes("cpu")
     and info.name not in UNINITIALIZED
-    # These list CPU types but run on CUDA only.
-    and not info.name.startswith("jiterator")
+    # These list CPU types but need CUDA.
+    and not info.name.startswith(("jiterator", "torch._scaled_mm_v2"))
 ]
 random.Random(int(os.environ.get("OP_DB_SEED", "0"))).shuffle(ENTRIES)
 
