@@ -44,7 +44,7 @@ def main() -> None:
 
     status, output = show(f"2. In {BUDGET}, with spilling off.", [*budgeted, "--no-spill", SCRIPT])
     if status != 1 or "OutOfMemoryError" not in output:
-        sys.exit("\nThat run should have failed with torch.OutOfMemoryError.")
+        sys.exit(f"\nThat run should have run out of memory, and it exited with status {status}.")
 
     ours = digest_of(f"3. In {BUDGET}, with spilling on.", [*budgeted, SCRIPT])
     if ours != stock:
