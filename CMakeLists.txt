@@ -41,4 +41,8 @@ endif()
 if(ELBOWROOM_TESTS)
   enable_testing()
   add_subdirectory(tests/core)
+
+  find_package(benchmark REQUIRED)
+  add_executable(small_allocation benchmarks/small_allocation.cpp)
+  target_link_libraries(small_allocation PRIVATE elbowroom_core benchmark::benchmark)
 endif()

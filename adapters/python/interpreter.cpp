@@ -55,11 +55,10 @@ std::string Interpreter::call_site() {
     auto* const top = reinterpret_cast<PyObject*>(PyEval_GetFrame());
     for (nb::object frame = nb::borrow(top); frame && !frame.is_none();
          frame = frame.attr("f_back")) {
-      const nb::bytes encoded(
-          frame.attr("f_code").attr("co_filename").attr("encode")("utf-8", "backslashreplace"));
-      const std::string file = encoded.c_str();
-      std::string site =
-          file.substr(file.rfind('/') + 1) + ":" + nb::str(frame.attr("f_lineno")).c_str();
+      const nb::object name = frame.attr("f_code").attr("co_filename");
+      const nb::object line = frame.attr("f_lineno");
+      const std::string file = nb::bytes(name.attr("encode")("utf-8", "backslashreplace")).c_str();
+      std::string site = file.substr(file.rfind('/') + 1) + ":" + nb::repr(line).c_str();
       if (!is_library(file))
         return site;
       if (innermost.empty())

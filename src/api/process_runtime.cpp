@@ -94,9 +94,9 @@ void ProcessRuntime::disown(AddressRange storage) {
     arena_.disown(storage);
 }
 
-void ProcessRuntime::expose(Address address, Exposure exposure) {
+void ProcessRuntime::expose(Address address, Exposure exposure, bool is_about_to_be_used) {
   if (!is_child_)
-    arena_.expose(address, exposure);
+    arena_.expose(address, exposure, is_about_to_be_used);
 }
 
 void ProcessRuntime::set_budget(std::optional<Bytes> budget) {

@@ -20,7 +20,7 @@ public:
   [[nodiscard]] bool adopt(AddressRange storage) override;
   void disown(AddressRange storage) override;
 
-  void expose(Address address, Exposure exposure);
+  void expose(Address address, Exposure exposure, bool is_about_to_be_used);
   void set_budget(std::optional<Bytes> budget);
   void trim();
 

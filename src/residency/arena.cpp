@@ -97,7 +97,7 @@ void Arena::disown(AddressRange storage) {
   allocator_.disown(lock, storage);
 }
 
-void Arena::expose(Address address, Exposure exposure) {
+void Arena::expose(Address address, Exposure exposure, bool is_about_to_be_used) {
   Visit visit(ledger_, allocator_.pager());
   Block* block = ledger_.table.find(AddressRange::sized(address, 1));
   if (block == nullptr)
@@ -110,8 +110,8 @@ void Arena::expose(Address address, Exposure exposure) {
     if (!page.is(PageState::kUnused))
       pages.push_back(&page);
   });
-  // An alias is made to be used. If it does not fit, it works through the spill file's mapping.
-  if (exposure == Exposure::kAlias && ledger_.pinned <= ledger_.limit / 4 * 3)
+  // If it does not fit, it works through the spill file's mapping.
+  if (is_about_to_be_used && ledger_.pinned <= ledger_.limit / 4 * 3)
     (void)allocator_.pager().bring_in(visit.lock, pages);
   ledger_.changed.wait(visit.lock, [&] {
     return std::none_of(pages.begin(), pages.end(), [](Page* page) { return page->in_transit(); });

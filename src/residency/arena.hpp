@@ -56,7 +56,7 @@ public:
   void disown(AddressRange storage);
 
   /// Notes that the address of the block at `address` has left the framework.
-  void expose(Address address, Exposure exposure);
+  void expose(Address address, Exposure exposure, bool is_about_to_be_used);
 
   /// Evicts down to a new budget. Throws `OutOfMemory`, and keeps the old one, if it cannot.
   void set_budget(std::optional<Bytes> budget);

@@ -72,8 +72,7 @@ bool StrayWatcher::sweep(Lock& lock) {
     if (!page->is(PageState::kSpilled) || page->pins != 0)
       continue;
     total += strays.read + strays.written;
-    if (!pager_.is_paused() &&
-        (page->exposure == Exposure::kNone || has_settled(range, strays, before)))
+    if (!pager_.is_paused() && has_settled(range, strays, before))
       pager_.mover().drop_strays(lock, *page);
   }
   ledger_.totals.peak_strays = std::max(ledger_.totals.peak_strays, total);

@@ -1,0 +1,213 @@
+#include "residency/disk_tier.hpp"
+#include "residency/spill_folder.hpp"
+#include "support.hpp"
+
+#include <sys/mman.h>
+#include <sys/wait.h>
+
+#include <thread>
+
+namespace elbowroom {
+namespace {
+
+class DiskTierTest : public ::testing::TestWithParam<const char*> {
+protected:
+  DiskTierTest() {
+    EXPECT_TRUE(pages.back(page.range));
+    fill(page.range, 1);
+  }
+
+  bool evict(Transfer& transfer) {
+    transfer = {transfer.range, transfer.copy, transfer.adopted ? 0 : spot, true, transfer.adopted};
+    tier.evict({&transfer, 1});
+    if (transfer.frame_is_backed)
+      pages.release(page_at(spot));
+    return transfer.done;
+  }
+
+  bool restore(Transfer& transfer) {
+    EXPECT_TRUE(pages.back(page_at(spot)));
+    transfer = {transfer.range, transfer.copy, spot, false, transfer.adopted};
+    tier.restore({&transfer, 1});
+    return transfer.done;
+  }
+
+  bool drop_strays() {
+    page = {page.range, page.copy};
+    tier.drop_strays(page);
+    return page.done;
+  }
+
+  /// Spills `count` more pages, and returns how many it could.
+  int fill_file(int count) {
+    for (int index = 0; index < count; ++index) {
+      Transfer other{page_at(spot + ++others * kPageSize), {}};
+      EXPECT_TRUE(pages.back(other.range));
+      fill(other.range, 99);
+      if (!evict(other)) {
+        EXPECT_TRUE(holds(other.range, 99));
+        fill(other.range, 0);
+        return index;
+      }
+    }
+    return count;
+  }
+
+  HostFeatures features = HostFeatures::probe().without(GetParam());
+  HostPages pages{features};
+  DiskTier tier{pages, features, {.folder = find_spill_folder({}), .limit = 4 * kPageSize}};
+  Address base = pages.reserve(kGiB).value_or(AddressRange{}).begin;
+  Address spot = base + 8 * kPageSize;
+  Bytes others = 0;
+  Transfer page{page_at(base), {}};
+};
+
+TEST_P(DiskTierTest, ASpilledPageTakesNoMemoryAndComesBack) {
+  ASSERT_TRUE(evict(page));
+  EXPECT_EQ(PageInspector::in_memory(page.range), 0);
+  ASSERT_TRUE(restore(page));
+  EXPECT_TRUE(holds(page.range, 1));
+}
+
+TEST_P(DiskTierTest, AWriteToASpilledPageSurvivesItsRestore) {
+  ASSERT_TRUE(evict(page));
+  const AddressRange part = AddressRange::sized(base + 20'000, 10'000);
+  fill(part, 5000);
+  ASSERT_TRUE(restore(page));
+  ASSERT_TRUE(evict(page));
+  EXPECT_TRUE(holds(part, 5000));
+  EXPECT_TRUE(holds({base, part.begin}, 1));
+}
+
+TEST_P(DiskTierTest, APageIsWrittenAgainOnlyIfItChanged) {
+  ASSERT_TRUE(evict(page) && restore(page) && evict(page));
+  EXPECT_EQ(page.traffic, 0);
+  ASSERT_TRUE(restore(page));
+  words_of(page.range).back() = 0;
+  ASSERT_TRUE(evict(page));
+  EXPECT_EQ(page.traffic, kPageSize);
+  EXPECT_EQ(words_of(page.range).back(), 0);
+}
+
+TEST_P(DiskTierTest, StraysAreDroppedAndWhatTheyWroteIsKept) {
+  ASSERT_TRUE(evict(page));
+  (void)tier.may_have_strays();
+  ASSERT_TRUE(holds(page.range, 1));
+  EXPECT_TRUE(tier.may_have_strays());
+  ASSERT_TRUE(drop_strays());
+  EXPECT_EQ(page.traffic, 0);
+  EXPECT_LT(PageInspector::in_memory(page.range), kPageSize / 2);
+
+  fill(page.range, 2);
+  EXPECT_EQ(tier.find_strays(page.range).written, kPageSize);
+  ASSERT_TRUE(drop_strays());
+  EXPECT_EQ(PageInspector::in_memory(page.range), 0);
+  EXPECT_TRUE(holds(page.range, 2));
+}
+
+TEST_P(DiskTierTest, NoStoreIsLostToATransfer) {
+  fill(page.range, 0);
+  std::atomic<bool> stop = false;
+  std::array<std::uint64_t, 2> rounds{};
+  const auto add = [&](std::size_t first) {
+    for (; !stop; ++rounds[first])
+      for (std::size_t index = first; index < words_of(page_at(base)).size(); index += 4096)
+        ++std::atomic_ref(words_of(page_at(base))[index]);
+  };
+  std::thread even(add, 0);
+  std::thread odd(add, 1);
+  for (int round = 0; round < 25; ++round)
+    EXPECT_TRUE(evict(page) && drop_strays() && restore(page));
+  stop = true;
+  even.join();
+  odd.join();
+  for (std::size_t index = 0; index < words_of(page.range).size(); ++index)
+    ASSERT_EQ(words_of(page.range)[index], index + (index % 4096 < 2 ? rounds[index % 4096] : 0));
+}
+
+TEST_P(DiskTierTest, AFullFileRefusesAPageAndReusesSpaceThatIsFreed) {
+  ASSERT_TRUE(evict(page));
+  EXPECT_EQ(fill_file(5), 3);
+  EXPECT_NE(tier.trouble().find("--spill-limit"), std::string::npos);
+  tier.unmap(page.range);
+  tier.discard(page.copy.slot);
+  EXPECT_EQ(fill_file(5), 1);
+  EXPECT_EQ(tier.size(), 4 * kPageSize);
+}
+
+TEST_P(DiskTierTest, AChildsSlotIsReusedOnlyOnceTheChildHasGone) {
+  ASSERT_TRUE(evict(page));
+  std::array<int, 2> pipe{};
+  ASSERT_EQ(::pipe(pipe.data()), 0);
+  tier.before_fork();
+  const pid_t child = ::fork();
+  if (child == 0) {
+    ::close(pipe[1]);
+    char unused = 0;
+    ::_exit(::read(pipe[0], &unused, 1) == 0 && holds(page.range, 1) ? 0 : 1);
+  }
+  tier.after_fork();
+  tier.unmap(page.range);
+  tier.discard(page.copy.slot);
+  EXPECT_EQ(fill_file(5), 3);
+
+  ::close(pipe[1]);
+  ::close(pipe[0]);
+  int status = -1;
+  ::waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+  EXPECT_EQ(fill_file(5), 1);
+}
+
+TEST_P(DiskTierTest, AnonymousMemoryIsHandedBackAnonymous) {
+  const ScratchMapping memory(3 * kPageSize);
+  const Address begin = round_up(memory.range().begin, kPageSize) + 16 * system_page_size();
+  Transfer part{
+      .range = AddressRange::sized(begin, kMiB), .copy = {}, .adopted = MemoryKind::kUnknown};
+  fill(memory.range(), 1);
+  ASSERT_TRUE(evict(part) && restore(part) && evict(part));
+  tier.hand_back(part);
+  EXPECT_TRUE(holds(memory.range(), 1));
+  ASSERT_TRUE(advise(part.range, MADV_DONTNEED));
+  EXPECT_EQ(words_of(part.range).front(), 0);
+}
+
+TEST_P(DiskTierTest, AnAbandonedSlotIsReusedOnlyOnceItIsUnmapped) {
+  page.adopted = MemoryKind::kPrivateFile;
+  ASSERT_TRUE(evict(page));
+  tier.hand_back(page);
+  EXPECT_EQ(fill_file(5), 3);
+  EXPECT_TRUE(holds(page.range, 1));
+  pages.release(page.range);
+  EXPECT_EQ(fill_file(5), 1);
+}
+
+TEST_P(DiskTierTest, SharedMemoryIsNeverReplaced) {
+  ASSERT_NE(::mmap(pointer_to(base), kPageSize, PROT_READ | PROT_WRITE,
+                   MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED, -1, 0),
+            MAP_FAILED);
+  page.adopted = MemoryKind::kUnknown;
+  EXPECT_FALSE(evict(page));
+  EXPECT_EQ(page.adopted, MemoryKind::kOffLimits);
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, DiskTierTest, every_fallback(), fallback_name);
+
+TEST(Fingerprint, SeesAnyOneBitAndAnySwap) {
+  const ScratchMapping memory(kPageSize);
+  const auto words = words_of(memory.range());
+  const Fingerprint zeros = fingerprint(memory.range());
+  for (std::size_t index = 0; index < words.size(); index += 1021) {
+    words[index] = std::uint64_t{1} << index % 64;
+    ASSERT_TRUE(fingerprint(memory.range()) != zeros);
+    words[index] = 0;
+  }
+  EXPECT_TRUE(fingerprint(memory.range()) == zeros);
+  words[3] = 1;
+  const Fingerprint first = fingerprint(memory.range());
+  std::swap(words[3], words[3 + 512]);
+  EXPECT_TRUE(fingerprint(memory.range()) != first);
+}
+
+} // namespace
+} // namespace elbowroom

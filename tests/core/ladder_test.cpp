@@ -1,0 +1,140 @@
+// An arena with no spill tier, on fake pages: the rungs that do not need a disk.
+
+#include "pages/fake_pages.hpp"
+#include "support.hpp"
+
+#include <random>
+
+namespace elbowroom {
+namespace {
+
+struct Collector final : HostLanguage {
+  bool collect(Collection kind) override {
+    if (kind == Collection::kForced)
+      on_forced();
+    return true;
+  }
+  std::string call_site() override { return "train.py:41"; }
+
+  std::function<void()> on_forced = [] {};
+};
+
+class LadderTest : public ::testing::Test {
+protected:
+  TestOperation making(Bytes size, bool repeatable = true) {
+    return {0,
+            {},
+            [this, size] {
+              return std::vector{AddressRange::sized(arena.allocate(thread, size), size)};
+            },
+            repeatable};
+  }
+
+  std::string failure_of(TestOperation& operation) {
+    try {
+      arena.run(thread, operation);
+    } catch (const OutOfMemory& error) {
+      return error.what();
+    }
+    return "";
+  }
+
+  FakePages pages;
+  Collector collector;
+  Arena arena{pages, nullptr, collector, {.budget = 64 * kMiB, .address_space = 8 * kGiB}};
+  ThreadState thread;
+};
+
+TEST_F(LadderTest, CollectsBetweenAttemptsAndRewindsEachThatFailed) {
+  const Address garbage = arena.allocate(thread, 40 * kMiB);
+  collector.on_forced = [&] {
+    EXPECT_EQ(thread.operation, nullptr);
+    arena.free(thread, garbage);
+  };
+  TestOperation operation = making(40 * kMiB);
+  arena.run(thread, operation);
+  EXPECT_GT(operation.attempts, 1);
+  EXPECT_EQ(operation.rewinds, operation.attempts - 1);
+  EXPECT_LE(pages.peak_held(), 64 * kMiB);
+}
+
+TEST_F(LadderTest, NeverRepeatsAnOperatorThatWritesAnArgument) {
+  TestOperation operation = making(80 * kMiB, false);
+  EXPECT_NE(failure_of(operation), "");
+  EXPECT_EQ(operation.attempts, 1);
+}
+
+TEST_F(LadderTest, FailsWithTheNumbersAndThenGoesOn) {
+  (void)arena.allocate(thread, 30 * kMiB);
+  TestOperation too_large = making(40 * kMiB);
+  const std::string message = failure_of(too_large);
+  EXPECT_TRUE(message.starts_with("test at train.py:41 needs 72 MiB")) << message;
+  EXPECT_TRUE(message.ends_with("Raise --budget to at least 72MiB, or allow spilling.")) << message;
+  EXPECT_EQ(too_large.rewinds, too_large.attempts);
+
+  arena.set_budget(72 * kMiB);
+  EXPECT_EQ(failure_of(too_large), "");
+}
+
+TEST_F(LadderTest, LetsAnOperatorsOwnErrorThrough) {
+  TestOperation operation(0, {},
+                          []() -> TestOperation::Ranges { throw std::domain_error("shapes"); });
+  EXPECT_THROW(arena.run(thread, operation), std::domain_error);
+  EXPECT_EQ(operation.attempts, 1);
+}
+
+TEST_F(LadderTest, KeepsTheOldBudgetWhenTheNewCannotBeMet) {
+  (void)arena.allocate(thread, 30 * kMiB);
+  EXPECT_THROW(arena.set_budget(16 * kMiB), OutOfMemory);
+  EXPECT_THROW(arena.set_budget(kMiB), std::invalid_argument);
+  EXPECT_EQ(arena.budget(), 64 * kMiB);
+}
+
+TEST_F(LadderTest, FollowsTheMachineAsOthersTakeItsMemory) {
+  Bytes others = 0;
+  FakePages own_pages;
+  Arena following(own_pages, nullptr, collector,
+                  {.available = [&] { return 2 * kGiB - others - own_pages.held(); }});
+  (void)following.allocate(thread, 512 * kMiB);
+  others = kGiB;
+  EXPECT_THROW((void)following.allocate(thread, 512 * kMiB), OutOfMemory);
+  others = 0;
+  EXPECT_NE(following.allocate(thread, 512 * kMiB), 0);
+}
+
+TEST_F(LadderTest, HoldsTheBudgetWhileTheSystemFailsAndGivesEverythingBack) {
+  std::mt19937_64 random(2);
+  pages.fail_when([&] { return random() % 20 == 0; });
+  std::map<Address, Bytes> blocks;
+  int refusals = 0;
+  for (int step = 0; step < 50'000; ++step) {
+    if (blocks.size() > random() % 2000) {
+      const auto block = std::next(blocks.begin(), static_cast<int>(random() % blocks.size()));
+      arena.free(thread, blocks.extract(block).key());
+      continue;
+    }
+    try {
+      const Bytes size = 1 + random() % (Bytes{64} << random() % 18);
+      const auto [block, is_new] = blocks.emplace(arena.allocate(thread, size), size);
+      ASSERT_TRUE(is_new && pages.is_backed(block->first) &&
+                  pages.is_backed(block->first + size - 1));
+      ASSERT_TRUE(std::next(block) == blocks.end() ||
+                  block->first + size <= std::next(block)->first);
+      ASSERT_TRUE(block == blocks.begin() ||
+                  std::prev(block)->first + std::prev(block)->second <= block->first);
+    } catch (const OutOfMemory&) {
+      ++refusals;
+    }
+    ASSERT_EQ(arena.statistics().reserved, pages.held());
+  }
+  EXPECT_GT(refusals, 0);
+  EXPECT_LE(pages.peak_held(), 64 * kMiB);
+  for (const auto& block : blocks)
+    arena.free(thread, block.first);
+  arena.trim(thread);
+  EXPECT_EQ(pages.held(), 0);
+  EXPECT_EQ(arena.statistics().live, 0);
+}
+
+} // namespace
+} // namespace elbowroom

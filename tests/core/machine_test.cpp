@@ -1,0 +1,89 @@
+#include "pages/host_features.hpp"
+#include "pages/machine_memory.hpp"
+#include "pages/process_maps.hpp"
+#include "residency/budget.hpp"
+
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+
+namespace elbowroom {
+namespace {
+
+class MachineMemoryTest : public ::testing::Test {
+protected:
+  MachineMemoryTest() {
+    write("proc/meminfo", "MemTotal: 16777216 kB\nMemAvailable:  8388608 kB\n");
+  }
+  ~MachineMemoryTest() override { std::filesystem::remove_all(root); }
+
+  void write(const std::string& path, const std::string& text) const {
+    std::filesystem::create_directories((root / path).parent_path());
+    std::ofstream(root / path) << text;
+  }
+
+  std::filesystem::path root = ::testing::TempDir() + "machine-" + std::to_string(::getpid());
+};
+
+TEST_F(MachineMemoryTest, IsTheMachinesWithoutALimit) {
+  write("proc/self/cgroup", "4:memory:/job\n0::/job\n");
+  write("sys/fs/cgroup/job/memory.max", "max\n");
+  write("sys/fs/cgroup/memory/job/memory.limit_in_bytes", "9223372036854771712\n");
+  EXPECT_EQ(MachineMemory::read(root).total, 16 * kGiB);
+  EXPECT_EQ(MachineMemory::read(root).available, 8 * kGiB);
+}
+
+TEST_F(MachineMemoryTest, TakesAnAncestorsVersion2LimitAndCountsCacheAsUnused) {
+  write("proc/self/cgroup", "0::/job/step\n");
+  write("sys/fs/cgroup/job/step/memory.max", "max\n");
+  write("sys/fs/cgroup/job/memory.max", "4000\n");
+  write("sys/fs/cgroup/job/memory.current", "3000\n");
+  write("sys/fs/cgroup/job/memory.stat", "anon 9\ninactive_file 500\nactive_file 200\n");
+  EXPECT_EQ(MachineMemory::read(root).total, 4000);
+  EXPECT_EQ(MachineMemory::read(root).available, 1700);
+}
+
+TEST_F(MachineMemoryTest, FindsAContainersVersion1LimitAtTheTop) {
+  write("proc/self/cgroup", "5:cpu,cpuacct:/docker/x\n4:memory:/docker/x\n");
+  write("sys/fs/cgroup/memory/memory.limit_in_bytes", "4000\n");
+  write("sys/fs/cgroup/memory/memory.usage_in_bytes", "3000\n");
+  write("sys/fs/cgroup/memory/memory.stat", "inactive_file 1\ntotal_inactive_file 100\n");
+  EXPECT_EQ(MachineMemory::read(root).available, 1100);
+}
+
+TEST(MachineBudget, LeavesTheLargerOfTwoMargins) {
+  EXPECT_EQ(machine_budget(kGiB, kGiB), 2 * kGiB - 256 * kMiB);
+  EXPECT_EQ(machine_budget(5 * kGiB, 15 * kGiB), 19 * kGiB);
+  EXPECT_EQ(machine_budget(0, kMiB), 64 * kMiB);
+}
+
+TEST(Mappings, OnlyPrivateWritableMemoryMayBeReplaced) {
+  const auto mappings = parse_mappings("1000-3000 rw-p 00000000 00:00 0 \n"
+                                       "3000-5000 rw-p 00002000 fe:00 77      /my weights.bin\n"
+                                       "5000-6000 rw-s 00000000 00:01 5       /dev/shm/batch\n"
+                                       "6000-7000 r--p 00000000 fe:00 78      /lib/x.so\n"
+                                       "7000-8000 rw-p 00000000 00:05 9       /dev/nvidia0\n"
+                                       "9000-a000 rw-p 00000000 00:00 0       [heap]\n");
+  EXPECT_EQ(mappings[1].offset, 0x2000);
+  EXPECT_EQ(classify(mappings, {0x3000, 0x4000}), MemoryKind::kPrivateFile);
+  EXPECT_EQ(classify(mappings, {0x2000, 0x5000}), MemoryKind::kAnonymous);
+  EXPECT_EQ(classify(mappings, {0x9000, 0xa000}), MemoryKind::kAnonymous);
+  for (const AddressRange range : {AddressRange{0x4000, 0x6000},
+                                   {0x6000, 0x7000},
+                                   {0x7000, 0x8000},
+                                   {0x8000, 0xa000},
+                                   {0x9000, 0xb000}})
+    EXPECT_EQ(classify(mappings, range), MemoryKind::kOffLimits) << std::hex << range.begin;
+}
+
+TEST(HostFeatures, AreTurnedOffByName) {
+  const HostFeatures features = HostFeatures{}.without("pagemap, direct_io,");
+  EXPECT_FALSE(features.pagemap || features.direct_io);
+  EXPECT_TRUE(features.huge_pages && features.page_moves && features.pageout);
+  EXPECT_THROW((void)features.without("swap"), std::invalid_argument);
+}
+
+} // namespace
+} // namespace elbowroom

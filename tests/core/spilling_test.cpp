@@ -1,0 +1,198 @@
+// A whole arena on real memory and a real file.
+
+#include "pages/machine_memory.hpp"
+#include "residency/disk_tier.hpp"
+#include "residency/spill_folder.hpp"
+#include "support.hpp"
+
+#include <sys/wait.h>
+
+#include <random>
+
+namespace elbowroom {
+namespace {
+
+using Ranges = TestOperation::Ranges;
+constexpr Bytes kBudget = 48 * kMiB;
+
+class SpillingTest : public ::testing::TestWithParam<const char*> {
+protected:
+  AddressRange make(ThreadState& state, Bytes size, std::uint64_t seed,
+                    const Ranges& operands = {}) {
+    TestOperation operation(0, operands, [&] {
+      const AddressRange block = AddressRange::sized(arena.allocate(state, size), size);
+      fill(block, seed);
+      return Ranges{block};
+    });
+    arena.run(state, operation);
+    return operation.results.front();
+  }
+
+  bool check(ThreadState& state, AddressRange block, std::uint64_t seed) {
+    bool same = false;
+    TestOperation operation(1, {block}, [&] {
+      same = holds(block, seed);
+      return Ranges{};
+    });
+    arena.run(state, operation);
+    return same;
+  }
+
+  void push_out() { arena.free(thread, make(thread, kBudget - 4 * kMiB, 0).begin); }
+
+  /// Makes, reads, rewrites and frees blocks of all sizes, announced and not.
+  void churn(std::uint64_t seed) {
+    ThreadState state;
+    std::mt19937_64 random(seed);
+    std::vector<std::pair<AddressRange, std::uint64_t>> blocks;
+    for (int step = 0; step < 250; ++step) {
+      const std::uint64_t word = random();
+      if (blocks.size() < 30) {
+        blocks.emplace_back(
+            make(state, 8 + 8 * (random() % (Bytes{1} << (10 + random() % 11))), word), word);
+        continue;
+      }
+      std::swap(blocks[random() % blocks.size()], blocks.back());
+      auto& [block, content] = blocks.back();
+      ASSERT_TRUE(random() % 4 == 0 ? holds(block, content) : check(state, block, content));
+      if (random() % 3 == 0) {
+        fill(block, content = word);
+      } else if (random() % 2 == 0) {
+        arena.free(state, block.begin);
+        blocks.pop_back();
+      }
+    }
+    for (const auto& [block, content] : blocks) {
+      EXPECT_TRUE(check(state, block, content));
+      arena.free(state, block.begin);
+    }
+    arena.retire(state);
+  }
+
+  HostFeatures features = HostFeatures::probe().without(GetParam());
+  HostPages pages{features};
+  DiskTier tier{pages, features, {.folder = find_spill_folder({})}};
+  HostLanguage language;
+  Arena arena{pages, &tier, language, {.budget = kBudget, .address_space = 64 * kGiB}};
+  ThreadState thread;
+};
+
+TEST_P(SpillingTest, ThreadsKeepTheirBytesAndTheBudget) {
+  std::vector<std::thread> threads;
+  for (std::uint64_t seed = 0; seed < 4; ++seed)
+    threads.emplace_back([this, seed] { churn(seed); });
+  for (std::thread& each : threads)
+    each.join();
+  arena.trim(thread);
+  const Statistics figures = arena.statistics();
+  EXPECT_GT(figures.restored, 0);
+  EXPECT_LE(figures.peak_reserved, kBudget);
+  EXPECT_EQ(figures.live + figures.reserved + figures.on_disk, 0);
+}
+
+TEST_P(SpillingTest, ThreadsTakeTurnsWhenOnlyOneOperatorFits) {
+  std::vector<std::thread> threads;
+  for (std::uint64_t seed = 0; seed < 3; ++seed) {
+    threads.emplace_back([this, seed] {
+      ThreadState state;
+      const AddressRange input = make(state, 18 * kMiB, seed);
+      for (int round = 0; round < 3; ++round)
+        arena.free(state, make(state, 18 * kMiB, 0, {input}).begin);
+      EXPECT_TRUE(check(state, input, seed));
+    });
+  }
+  for (std::thread& each : threads)
+    each.join();
+  EXPECT_LE(arena.statistics().peak_reserved, kBudget);
+}
+
+TEST_P(SpillingTest, AnOperatorMayUseSmallBlocksOnMorePagesThanFit) {
+  Ranges scattered;
+  for (std::uint64_t index = 0; index < 3000; ++index)
+    if (const AddressRange block = make(thread, 32 * kKiB, index); index % 50 == 0)
+      scattered.push_back(block);
+  (void)make(thread, 8 * kMiB, 0, scattered);
+  for (std::size_t index = 0; index < scattered.size(); ++index)
+    EXPECT_TRUE(holds(scattered[index], 50 * index));
+}
+
+TEST_P(SpillingTest, WhatAnUnannouncedAccessBringsBackLeavesAgain) {
+  const AddressRange read = make(thread, 20 * kMiB, 1);
+  const AddressRange written = make(thread, 20 * kMiB, 2);
+  push_out();
+  arena.trim(thread);
+  const Bytes before = resident_memory();
+  EXPECT_TRUE(holds(read, 1));
+  fill(written, 3);
+  for (int wait = 0; wait < 6000 && resident_memory() > before + 6 * kMiB; ++wait)
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  EXPECT_LE(resident_memory(), before + 6 * kMiB);
+  EXPECT_GT(arena.statistics().peak_strays, 0);
+  EXPECT_TRUE(check(thread, written, 3));
+}
+
+TEST_P(SpillingTest, ExposedBlocksAreNeverProtectedBetweenOperators) {
+  Ranges blocks;
+  for (std::uint64_t index = 0; index < 10; ++index) {
+    blocks.push_back(make(thread, 6 * kMiB, index));
+    arena.expose(blocks.back().begin, Exposure::kPointer, false);
+  }
+  for (std::size_t round = 0; round < 100; ++round) {
+    (void)check(thread, blocks[round % blocks.size()], 0);
+    const auto mappings = read_mappings().value_or(std::vector<Mapping>{});
+    for (const AddressRange block : blocks)
+      ASSERT_NE(classify(mappings, block), MemoryKind::kOffLimits);
+  }
+}
+
+TEST_P(SpillingTest, AdoptedMemoryCountsSpillsAndIsHandedBackWhole) {
+  const ScratchMapping memory(21 * kMiB);
+  const AddressRange storage{memory.range().begin + 8, memory.range().end - 8};
+  fill(memory.range(), 1);
+  ASSERT_TRUE(arena.adopt(storage));
+  EXPECT_FALSE(arena.adopt({storage.begin + kMiB, storage.end}));
+  EXPECT_TRUE(check(thread, storage, 2));
+  EXPECT_EQ(arena.statistics().adopted, storage.narrowed(system_page_size()).size());
+  push_out();
+  EXPECT_GT(arena.statistics().on_disk, 16 * kMiB);
+  EXPECT_TRUE(check(thread, storage, 2));
+  push_out();
+  arena.disown(storage);
+  EXPECT_TRUE(holds(memory.range(), 1));
+  const Statistics figures = arena.statistics();
+  EXPECT_EQ(figures.adopted + figures.live + figures.in_use + figures.on_disk, 0);
+}
+
+TEST_P(SpillingTest, AChildForkedAmidTransfersSeesItsOwnBytes) {
+  Ranges blocks;
+  for (std::uint64_t index = 0; index < 12; ++index)
+    blocks.push_back(make(thread, 5 * kMiB, index));
+  std::thread busy([this] { churn(7); });
+  for (int round = 0; round < 4; ++round) {
+    arena.before_fork();
+    const pid_t child = ::fork();
+    if (child == 0) {
+      ::alarm(120);
+      for (std::size_t index = 0; index < blocks.size(); ++index)
+        if (!holds(blocks[index], index + round))
+          ::_exit(1);
+      ::_exit(0);
+    }
+    arena.after_fork();
+    for (std::size_t index = 0; index < blocks.size(); ++index) {
+      EXPECT_TRUE(check(thread, blocks[index], index + round));
+      fill(blocks[index], index + round + 1);
+    }
+    int status = -1;
+    ::waitpid(child, &status, 0);
+    EXPECT_EQ(status, 0);
+  }
+  busy.join();
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, SpillingTest,
+                         ::testing::Values("", "huge_pages,page_moves,pageout,pagemap,direct_io"),
+                         fallback_name);
+
+} // namespace
+} // namespace elbowroom

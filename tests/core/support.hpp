@@ -1,0 +1,76 @@
+#pragma once
+
+#include "pages/host_features.hpp"
+#include "residency/arena.hpp"
+
+#include <gtest/gtest.h>
+
+#include <span>
+
+namespace elbowroom {
+
+inline std::span<std::uint64_t> words_of(AddressRange range) {
+  return {static_cast<std::uint64_t*>(pointer_to(range.begin)), range.size() / 8};
+}
+
+inline void fill(AddressRange range, std::uint64_t seed) {
+  for (std::uint64_t& word : words_of(range))
+    word = seed++;
+}
+
+inline bool holds(AddressRange range, std::uint64_t seed) {
+  for (const std::uint64_t word : words_of(range))
+    if (word != seed++)
+      return false;
+  return true;
+}
+
+/// The features to turn off, for suites that run with each fallback and with all.
+inline auto every_fallback() {
+  return ::testing::Values("", "huge_pages", "page_moves", "pageout", "pagemap", "direct_io",
+                           "huge_pages,page_moves,pageout,pagemap,direct_io");
+}
+
+inline std::string fallback_name(const ::testing::TestParamInfo<const char*>& info) {
+  const std::string names = info.param;
+  return names.empty()                          ? "with_all"
+         : names.find(',') != std::string::npos ? "with_none"
+                                                : "without_" + names;
+}
+
+/// An operator whose kernel is a function that returns its results.
+class TestOperation final : public Operation {
+public:
+  using Ranges = std::vector<AddressRange>;
+
+  TestOperation(std::uint32_t id, Ranges operands, std::function<Ranges()> kernel,
+                bool repeatable = true)
+      : Operation("test", id, repeatable), operands_(std::move(operands)),
+        kernel_(std::move(kernel)) {}
+
+  void list_operands(std::vector<Operand>& operands) const override {
+    list(operands_, 0, operands);
+  }
+  void list_results(std::vector<Operand>& operands) const override { list(results, 100, operands); }
+  void offer_storages() const override {}
+  void attempt() override {
+    ++attempts;
+    results = kernel_();
+  }
+  void rewind() override { ++rewinds; }
+
+  Ranges results;
+  int attempts = 0;
+  int rewinds = 0;
+
+private:
+  static void list(const Ranges& ranges, std::uint32_t position, std::vector<Operand>& operands) {
+    for (const AddressRange range : ranges)
+      operands.push_back({range, position++});
+  }
+
+  Ranges operands_;
+  std::function<Ranges()> kernel_;
+};
+
+} // namespace elbowroom
