@@ -2,6 +2,8 @@
 
 #include <nanobind/nanobind.h>
 
+#include <cstring>
+
 namespace nb = nanobind;
 
 namespace elbowroom {
@@ -9,115 +11,107 @@ namespace {
 
 ProcessRuntime* watched = nullptr;
 
-/// PyTorch's own `Tensor.data_ptr`.
-PyCFunction tensor_address = nullptr;
-PyTypeObject* tensor_type = nullptr;
-
-/// PyTorch's own `UntypedStorage.data_ptr`.
-PyCFunction storage_address = nullptr;
-
-void expose(PyObject* address, Exposure exposure, bool is_about_to_be_used) {
-  if (address == nullptr || PyLong_CheckExact(address) == 0)
-    return;
-  void* const pointer = PyLong_AsVoidPtr(address);
-  if (pointer == nullptr)
-    return PyErr_Clear();
-  watched->expose(address_of(pointer), exposure, is_about_to_be_used);
+Address address_in_integer(PyObject* integer) {
+  const nb::error_scope pending_error;
+  return integer != nullptr && PyLong_CheckExact(integer) ? address_of(PyLong_AsVoidPtr(integer))
+                                                          : 0;
 }
 
-void expose_array(PyObject* array) {
+Address address_in_array(PyObject* array) {
   const nb::error_scope pending_error;
-  try {
-    const nb::object address = nb::handle(array).attr("__array_interface__")["data"][0];
-    expose(address.ptr(), Exposure::kAlias, true);
-  } catch (const nb::python_error&) {
-    return;
-  }
+  Py_buffer view{};
+  if (PyObject_GetBuffer(array, &view, PyBUF_STRIDES) != 0)
+    return 0;
+  const Address address = address_of(view.buf);
+  PyBuffer_Release(&view);
+  return address;
+}
+
+/// DLPack's tensor starts with its data pointer, and the versioned form puts 32 bytes before it.
+Address address_in_capsule(PyObject* capsule) {
+  Address address = 0;
+  for (const auto& [name, offset] : {std::pair("dltensor", 0), {"dltensor_versioned", 32}})
+    if (PyCapsule_IsValid(capsule, name) != 0)
+      std::memcpy(&address, static_cast<char*>(PyCapsule_GetPointer(capsule, name)) + offset,
+                  sizeof address);
+  return address;
 }
 
 /// The function inside a built-in is swapped, not the object: `torch.compile` and
-/// `__torch_function__` recognise these methods by identity.
-template <int kIndex>
-struct Hook {
-  static inline PyCFunction original = nullptr;
+/// `__torch_function__` recognise these methods by identity. Returns the original, or null if this
+/// PyTorch has no such method with that calling convention.
+PyCFunction swap_function(nb::handle owner, const char* name, PyCFunction replacement, int flags) {
+  const nb::object method = nb::getattr(owner, name, nb::none());
+  PyMethodDef* definition = nullptr;
+  if (Py_IS_TYPE(method.ptr(), &PyMethodDescr_Type))
+    definition = reinterpret_cast<PyMethodDescrObject*>(method.ptr())->d_method;
+  else if (PyCFunction_Check(method.ptr()))
+    definition = reinterpret_cast<PyCFunctionObject*>(method.ptr())->m_ml;
+  if (definition == nullptr || definition->ml_flags != flags)
+    return nullptr;
+  return std::exchange(definition->ml_meth, replacement);
+}
 
-  static void install(nb::handle method, PyCFunction replacement, int flags) {
-    PyMethodDef* definition = nullptr;
-    if (Py_IS_TYPE(method.ptr(), &PyMethodDescr_Type))
-      definition = reinterpret_cast<PyMethodDescrObject*>(method.ptr())->d_method;
-    else if (PyCFunction_Check(method.ptr()))
-      definition = reinterpret_cast<PyCFunctionObject*>(method.ptr())->m_ml;
-    if (definition != nullptr && definition->ml_flags == flags)
-      original = std::exchange(definition->ml_meth, replacement);
-  }
+// In each of these, `kCopy` only tells the instances apart, so that each has its own `original`.
 
-  static PyObject* call_with_keywords(PyObject* self, PyObject* arguments, PyObject* keywords) {
-    return reinterpret_cast<PyCFunctionWithKeywords>(reinterpret_cast<void*>(original))(
-        self, arguments, keywords);
-  }
-
-  static PyObject* returning_address(PyObject* self, PyObject* unused) {
+template <int kCopy>
+PyCFunction watch_address(nb::handle owner, const char* name) {
+  static PyCFunction original;
+  const PyCFunction hook = [](PyObject* self, PyObject* unused) {
     PyObject* const address = original(self, unused);
-    expose(address, Exposure::kPointer, false);
+    watched->expose(address_in_integer(address), Exposure::kPointer, false);
     return address;
-  }
+  };
+  return original = swap_function(owner, name, hook, METH_NOARGS);
+}
 
-  /// The legacy file format reads and writes storages with system calls, long after making them.
-  static PyObject* using_storage(PyObject* self, PyObject* arguments) {
-    if (storage_address != nullptr) {
-      const nb::error_scope pending_error;
-      expose(nb::steal(storage_address(self, nullptr)).ptr(), Exposure::kPointer, true);
-    }
+template <int kCopy, Address (*kAddressIn)(PyObject*)>
+void watch_alias(nb::handle owner, const char* name) {
+  static void* original;
+  const PyCFunctionWithKeywords hook = [](PyObject* self, PyObject* arguments, PyObject* keywords) {
+    PyObject* const alias =
+        reinterpret_cast<PyCFunctionWithKeywords>(original)(self, arguments, keywords);
+    if (alias != nullptr)
+      watched->expose(kAddressIn(alias), Exposure::kAlias, true);
+    return alias;
+  };
+  original = reinterpret_cast<void*>(
+      swap_function(owner, name, reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(hook)),
+                    METH_VARARGS | METH_KEYWORDS));
+}
+
+/// The legacy file format reads and writes storages with system calls, long after making them.
+template <int kCopy>
+void watch_file_access(nb::handle storage, const char* name, PyCFunction storage_address) {
+  static PyCFunction original;
+  static const PyCFunction get_address = storage_address;
+  const PyCFunction hook = [](PyObject* self, PyObject* arguments) {
+    const nb::object address = nb::steal(get_address(self, nullptr));
+    if (!address)
+      PyErr_Clear();
+    watched->expose(address_in_integer(address.ptr()), Exposure::kPointer, true);
     return original(self, arguments);
-  }
-
-  static PyObject* returning_array(PyObject* self, PyObject* arguments, PyObject* keywords) {
-    PyObject* const array = call_with_keywords(self, arguments, keywords);
-    if (array != nullptr)
-      expose_array(array);
-    return array;
-  }
-
-  static PyObject* exporting_argument(PyObject* self, PyObject* arguments, PyObject* keywords) {
-    PyObject* const capsule = call_with_keywords(self, arguments, keywords);
-    PyObject* const tensor = PyTuple_Size(arguments) > 0 ? PyTuple_GetItem(arguments, 0) : nullptr;
-    if (capsule != nullptr && tensor != nullptr && tensor_address != nullptr &&
-        PyObject_TypeCheck(tensor, tensor_type) != 0) {
-      const nb::error_scope pending_error;
-      expose(nb::steal(tensor_address(tensor, nullptr)).ptr(), Exposure::kAlias, true);
-    }
-    return capsule;
-  }
-};
-
-PyCFunction erased(PyCFunctionWithKeywords function) {
-  return reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(function));
+  };
+  original = swap_function(storage, name, hook, METH_VARARGS);
 }
 
 } // namespace
 
 void watch_torch_exposures(ProcessRuntime& runtime) {
-  watched = &runtime;
+  if (std::exchange(watched, &runtime) != nullptr)
+    return;
   const nb::module_ native = nb::module_::import_("torch._C");
   const nb::object tensor = native.attr("TensorBase");
   const nb::object storage = native.attr("StorageBase");
-  const auto find = [](nb::handle owner, const char* name) {
-    return nb::getattr(owner, name, nb::none());
-  };
-  constexpr int kWithKeywords = METH_VARARGS | METH_KEYWORDS;
-
-  Hook<0>::install(find(tensor, "data_ptr"), Hook<0>::returning_address, METH_NOARGS);
-  Hook<1>::install(find(tensor, "const_data_ptr"), Hook<1>::returning_address, METH_NOARGS);
-  Hook<2>::install(find(storage, "data_ptr"), Hook<2>::returning_address, METH_NOARGS);
-  Hook<3>::install(find(tensor, "numpy"), erased(Hook<3>::returning_array), kWithKeywords);
-  Hook<4>::install(find(native, "_to_dlpack"), erased(Hook<4>::exporting_argument), kWithKeywords);
-  Hook<5>::install(find(native, "_to_dlpack_versioned"), erased(Hook<5>::exporting_argument),
-                   kWithKeywords);
-  Hook<6>::install(find(storage, "_set_from_file"), Hook<6>::using_storage, METH_VARARGS);
-  Hook<7>::install(find(storage, "_write_file"), Hook<7>::using_storage, METH_VARARGS);
-  tensor_address = Hook<0>::original;
-  storage_address = Hook<2>::original;
-  tensor_type = reinterpret_cast<PyTypeObject*>(tensor.ptr());
+  watch_address<0>(tensor, "data_ptr");
+  watch_address<1>(tensor, "const_data_ptr");
+  watch_alias<0, address_in_array>(tensor, "numpy");
+  watch_alias<1, address_in_capsule>(native, "_to_dlpack");
+  watch_alias<2, address_in_capsule>(native, "_to_dlpack_versioned");
+  if (const PyCFunction storage_address = watch_address<2>(storage, "data_ptr")) {
+    watch_file_access<0>(storage, "_set_from_file", storage_address);
+    watch_file_access<1>(storage, "_write_file", storage_address);
+  }
 }
 
 } // namespace elbowroom
