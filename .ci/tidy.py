@@ -28,7 +28,11 @@ def arguments_by_file() -> dict[Path, list[str]]:
 
 
 def is_clean(source: Path, arguments: list[str]) -> bool:
-    command = ["clang-tidy", "--quiet", "--warnings-as-errors=*", str(source), *arguments]
+    options = ["--quiet", "--warnings-as-errors=*"]
+    if source.is_relative_to(ROOT / "tests"):
+        # Following the paths through GoogleTest's macros triples a file's time.
+        options.append("--checks=-clang-analyzer-*")
+    command = ["clang-tidy", *options, str(source), *arguments]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode:
         print(result.stdout + result.stderr, flush=True)
