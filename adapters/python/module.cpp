@@ -35,11 +35,12 @@ ProcessRuntime& runtime() {
   return *started;
 }
 
-std::vector<std::tuple<std::string_view, bool, std::string_view>> features() {
+std::vector<std::tuple<std::string_view, bool, std::string_view>>
+features(const std::optional<std::string>& spill_dir) {
   HostFeatures found = features_in_use();
   try {
     found.direct_io =
-        found.direct_io && enable_direct_io(create_nameless_file(find_spill_folder({})));
+        found.direct_io && enable_direct_io(create_nameless_file(find_spill_folder(spill_dir)));
   } catch (const std::invalid_argument&) {
     found.direct_io = false;
   }
@@ -103,7 +104,7 @@ NB_MODULE(_core, module) { // NOLINT(performance-unnecessary-value-param)
              [](std::string_view text) { return parse_size(text, MachineMemory::read().total); });
   module.def("format_size", format_size);
   module.def("spill_folder", find_spill_folder, "path"_a.none());
-  module.def("features", features);
+  module.def("features", features, "spill_dir"_a = nb::none());
   module.def("available_budget", [] { return machine_budget(0, MachineMemory::read().available); });
   module.def(
       "start",

@@ -45,7 +45,7 @@ static_assert(sizeof(ArenaAllocator) == sizeof(void*));
 } // namespace
 
 void install_allocator() {
-  auto* const allocator = new ArenaAllocator;
+  static auto* const allocator = new ArenaAllocator;
   c10::SetCPUAllocator(allocator, 2);
   // `deepcopy`, `pickle` and `UntypedStorage(n)` ask for the default allocator by name, and no call
   // replaces that. Its only content is the address of its virtual table.

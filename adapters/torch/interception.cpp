@@ -181,8 +181,9 @@ void intercept_operators() {
   Silence silence;
   const c10::WarningUtils::WarningHandlerGuard guard(&silence);
   auto& dispatcher = c10::Dispatcher::singleton();
-  auto* const targets = new std::deque<Target>;
-  auto* const registrations = new std::vector<c10::RegistrationHandleRAII>;
+  // Never destroyed: operators run until the very end.
+  static auto* const targets = new std::deque<Target>;
+  static auto* const registrations = new std::vector<c10::RegistrationHandleRAII>;
   for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
     const auto handle = dispatcher.findSchema(name);
     if (!handle || !has_own_kernel(*handle) || handle->hasTag(at::Tag::inplace_view) ||

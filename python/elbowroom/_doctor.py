@@ -19,7 +19,7 @@ _TRIAL_ELEMENTS = 1 << 20  # Of int32, so the tensors come to three times the bu
 def examine() -> int:
     """Prints each finding as it is made, so that a failure follows what did work."""
     settings = _settings.complete({})
-    features = _core.features()
+    features = _core.features(settings["spill_dir"])
     _show("elbowroom", __version__)
     _show("Python", f"{platform.python_version()}, {sys.executable}")
     _show("kernel", f"{os.uname().release}, {os.uname().machine}")

@@ -40,7 +40,7 @@ struct Page {
   bool is_adopted;
   MemoryKind kind;   ///< if adopted
   bool was_restored; ///< so it is long-lived
-  bool is_on_trial;  ///< read back on a guess, and not used since
+  bool is_on_trial;  ///< read ahead, and not used since
   bool is_inherited; ///< shared with a forked child
 
   [[nodiscard]] bool is(PageState wanted) const {

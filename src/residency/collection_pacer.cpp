@@ -5,6 +5,8 @@
 namespace elbowroom {
 namespace {
 
+constexpr Bytes kFirstFullMark = 384 * kMiB;
+
 /// Garbage below an earlier peak sets no new height, so also look after this much allocation.
 constexpr Bytes kRoutineInterval = 4 * kGiB;
 
@@ -24,8 +26,7 @@ bool CollectionPacer::note_allocation(Bytes size, Bytes live, Bytes limit) {
 }
 
 Bytes CollectionPacer::full_mark(Bytes limit) const {
-  const Bytes mark =
-      3 * stride(limit) + (full_was_fruitful_ ? full_floor_ * 3 / 2 : full_floor_ * 4);
+  const Bytes mark = kFirstFullMark + (full_was_fruitful_ ? full_floor_ * 3 / 2 : full_floor_ * 8);
   // Garbage should not be spilled: collect on the way up to the limit.
   const Bytes nearly_full = limit - stride(limit) / 2;
   return full_floor_ + stride(limit) < nearly_full ? std::min(mark, nearly_full) : mark;

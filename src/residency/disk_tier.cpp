@@ -62,6 +62,21 @@ private:
   bool holds_;
 };
 
+/// A page outside the arena, for the length of one transfer.
+class Buffer {
+public:
+  explicit Buffer(HostFeatures features) {
+    if (memory_ && features.huge_pages)
+      advise(page_at(address()), MADV_HUGEPAGE);
+  }
+
+  [[nodiscard]] Address address() const { return round_up(memory_.range().begin, kPageSize); }
+  explicit operator bool() const { return static_cast<bool>(memory_); }
+
+private:
+  ScratchMapping memory_{2 * kPageSize};
+};
+
 /// Every page of a run belongs to one storage if any is adopted.
 bool may_replace(std::span<Transfer> run) {
   if (run.front().adopted == MemoryKind::kUnknown) {
@@ -95,8 +110,10 @@ std::span<Transfer> DiskTier::write_out(std::span<Transfer> run) {
   for (Slot neighbour = kNoSlot; count < run.size(); neighbour = run[count++].copy.slot) {
     Transfer& page = run[count];
     const Fingerprint current = page.wants_fingerprint ? fingerprint(page.range) : 0;
-    if (page.wants_fingerprint && page.copy.has_fingerprint && page.copy.fingerprint == current)
+    if (page.wants_fingerprint && is_current(page, current)) {
+      page.copy = {page.copy.slot, true, current};
       continue;
+    }
     drop_copy(page.copy);
     page.copy = {file_.claim(neighbour), page.wants_fingerprint, current};
     if (page.copy.slot == kNoSlot || (page.adopted && !write_through_buffer(page))) {
@@ -116,15 +133,23 @@ std::span<Transfer> DiskTier::write_out(std::span<Transfer> run) {
   return {};
 }
 
+/// Without a fingerprint this costs a read, once in a page's life, which does not wear the disk.
+bool DiskTier::is_current(const Transfer& page, Fingerprint current) {
+  if (page.copy.slot == kNoSlot || page.copy.has_fingerprint)
+    return page.copy.slot != kNoSlot && page.copy.fingerprint == current;
+  const Buffer buffer(features_);
+  return buffer && file_.read(std::array{piece_of(page, buffer.address())}) &&
+         std::memcmp(pointer_to(buffer.address()), pointer_to(page.range.begin),
+                     page.range.size()) == 0;
+}
+
 /// Adopted memory may be mapped from a file, this one even, and direct I/O must not fault on that.
 bool DiskTier::write_through_buffer(const Transfer& page) {
-  const ScratchMapping buffer(page.range.size());
+  const Buffer buffer(features_);
   if (!buffer)
     return file_.fail("getting a buffer");
-  if (features_.huge_pages)
-    advise(buffer.range(), MADV_HUGEPAGE);
-  std::memcpy(buffer.data(), pointer_to(page.range.begin), page.range.size());
-  return file_.write(std::array{piece_of(page, buffer.range().begin)});
+  std::memcpy(pointer_to(buffer.address()), pointer_to(page.range.begin), page.range.size());
+  return file_.write(std::array{piece_of(page, buffer.address())});
 }
 
 void DiskTier::swap_for_file(Transfer& page) {
@@ -159,7 +184,7 @@ void DiskTier::restore(std::span<Transfer> run) {
       continue;
     page.frame_is_backed = false;
     file_.uncache(SpillFile::offset_of(page.copy.slot, page.range), page.range.size());
-    if (changed || !page.copy.has_fingerprint)
+    if (changed)
       drop_copy(page.copy);
   }
 }
@@ -195,13 +220,14 @@ void DiskTier::discard(Slot slot) {
 /// only to drop it. `malloc` counts on its own memory being anonymous, so that is read back.
 void DiskTier::hand_back(Transfer& page) {
   if (page.adopted == MemoryKind::kAnonymous) {
-    const ScratchMapping buffer(kPageSize);
-    page.frame = buffer.range().begin;
-    page.copy.has_fingerprint = false;
+    const Buffer buffer(features_);
+    page.frame = buffer.address();
     if (buffer)
       restore({&page, 1});
   }
-  if (page.copy.slot != kNoSlot)
+  if (page.done)
+    drop_copy(page.copy);
+  else
     file_.with_slots([&](SpillSlots& slots) { slots.abandon(page.copy.slot); });
 }
 
@@ -245,22 +271,18 @@ void DiskTier::drop_strays(Transfer& page) {
 
 /// Written bytes go to a new slot, since a forked child may be reading the old one.
 void DiskTier::remap_with_strays(Transfer& page) {
-  const ScratchMapping buffer(page.range.size());
-  if (!buffer)
-    return;
-  if (features_.huge_pages)
-    advise(buffer.range(), MADV_HUGEPAGE);
-  if (!file_.read(std::array{piece_of(page, buffer.range().begin)}))
+  const Buffer buffer(features_);
+  if (!buffer || !file_.read(std::array{piece_of(page, buffer.address())}))
     return;
   const Freeze freeze({&page, 1}, file_);
   if (!freeze)
     return;
-  if (!merge_strays(page.range, buffer.range().begin)) {
+  if (!merge_strays(page.range, buffer.address())) {
     page.done = file_.map(piece_of(page, page.range.begin));
     return;
   }
   Copy other = std::exchange(page.copy, {file_.claim(kNoSlot), false, 0});
-  if (page.copy.slot != kNoSlot && file_.write(std::array{piece_of(page, buffer.range().begin)})) {
+  if (page.copy.slot != kNoSlot && file_.write(std::array{piece_of(page, buffer.address())})) {
     page.traffic = page.range.size();
     swap_for_file(page);
   }

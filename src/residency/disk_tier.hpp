@@ -33,6 +33,7 @@ public:
 
 private:
   [[nodiscard]] std::span<Transfer> write_out(std::span<Transfer> run);
+  [[nodiscard]] bool is_current(const Transfer& page, Fingerprint current);
   [[nodiscard]] bool write_through_buffer(const Transfer& page);
   void swap_for_file(Transfer& page);
   [[nodiscard]] bool merge_strays(AddressRange page, Address into) const;

@@ -42,6 +42,7 @@ Fingerprint fingerprint(AddressRange range) {
   for (std::size_t chunk = 0; address < range.end; ++chunk) {
     Fingerprint sum = 0;
     for (const WordPair& part : key.within_chunk) {
+      __builtin_prefetch(pointer_to(address + kKiB));
       WordPair data{};
       std::memcpy(&data, pointer_to(address), sizeof data);
       sum += mix(data, part);

@@ -16,6 +16,7 @@ constexpr std::size_t kMostAccesses = 64;
 /// count: identical layers match each other for ever.
 constexpr History::Time kAnchorWorth = 16;
 constexpr History::Time kAnchorLife = 128;
+constexpr int kAnchorsToTrust = 4;
 
 /// Steps drift against their counterparts, so a block that is this late is still expected.
 constexpr History::Time kGrace = 8;
@@ -56,8 +57,9 @@ bool History::is_anchored() const {
   return anchored_at_ != 0 && now_ - anchored_at_ < kAnchorLife;
 }
 
+/// One shared block can be chance: a residual that two like operators read.
 History::Time History::period() const {
-  return is_anchored() && hit_rate_ > 0.7 ? period_ : 0;
+  return is_anchored() && anchors_ >= kAnchorsToTrust && hit_rate_ > 0.7 ? period_ : 0;
 }
 
 bool History::shares_block(Time time, std::span<const Use> operands) const {
@@ -136,8 +138,10 @@ void History::align(std::span<const Use> operands) {
     streak_ = matching_run(best) - 1;
   }
   period_ = now_ - best;
-  if (shares_block(best, operands))
+  if (shares_block(best, operands)) {
+    anchors_ = is_anchored() ? std::min(anchors_ + 1, kAnchorsToTrust) : 1;
     anchored_at_ = now_;
+  }
 }
 
 void History::close_gap(const Trail& trail, Time time, bool by_free) {

@@ -99,6 +99,7 @@ private:
   Time streak_ = 0;
   Time anchored_at_ = 0;
   Time aligned_since_ = 0;
+  int anchors_ = 0; ///< since the alignment last jumped
   bool matched_ = false;
   double hit_rate_ = 0;
   double recent_need_ = 1;

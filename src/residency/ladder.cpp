@@ -122,7 +122,7 @@ void Arena::dismiss(ThreadState& thread, bool succeeded) {
   if (thread.time != 0) {
     ledger_.history.finish(thread.time, pins.uses(ledger_, thread.operands),
                            pins.operand_bytes() + pins.peak_made_bytes());
-    pager.planner().observe(pins.peak_made_bytes(), ledger_.live());
+    pager.planner().observe_operator(pins.peak_made_bytes());
   }
   pins.release(ledger_);
   thread.is_admitted = false;

@@ -56,7 +56,8 @@ struct Ledger {
   History history;
   Bytes limit = 0;
   Bytes large_live = 0;
-  Bytes pinned = 0;
+  Bytes pinned = 0; ///< pages
+  Bytes made = 0;   ///< blocks that running operators have made and still hold
   Statistics totals;
 };
 

@@ -159,7 +159,7 @@ std::optional<Pager::Job> Pager::take_run(Planner::Tasks& tasks, PageState state
       break;
     if (!may_move)
       continue;
-    page.is_on_trial = page.is_on_trial || tasks.front().is_guess;
+    page.is_on_trial = page.is_on_trial || state == PageState::kSpilled;
     run.push_back(&page);
   }
   if (run.empty())
@@ -174,7 +174,7 @@ bool Pager::is_delicate(const Page& page) const {
 
 void Pager::replan() {
   const auto start = Clock::now();
-  planner_.replan(ledger_.limit, ledger_.pinned);
+  planner_.replan(ledger_.limit, ledger_.pinned, ledger_.made);
   next_plan_ = start + std::max<Clock::duration>((Clock::now() - start) * kPlanningShare,
                                                  kLeastPlanInterval);
 }

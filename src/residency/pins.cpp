@@ -24,6 +24,7 @@ void Pins::pin(Ledger& ledger, Block& block, AddressRange span, bool is_made) {
       pages_.push_back(&page);
   });
   ledger.pinned += added;
+  ledger.made += is_made ? span.size() : 0;
   ++block.pins;
   pins_.push_back({&block, span, is_made, added});
 }
@@ -33,6 +34,7 @@ void Pins::unpin(Ledger& ledger, const Pin& pin) {
     if (--page.pins == 0)
       ledger.pinned -= page.range.size();
   });
+  ledger.made -= pin.is_made ? pin.span.size() : 0;
   --pin.block->pins;
 }
 

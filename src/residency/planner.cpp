@@ -10,16 +10,34 @@ constexpr History::Time kLongestHorizon = 2048;
 /// A block whose counterpart was never used again is taken to stay this many operators.
 constexpr std::uint64_t kUnknownStay = 16;
 
+constexpr int kTrendWindow = 32;
+
+/// A page that was once read back in vain is read again only when it is this near.
+constexpr std::uint64_t kImminent = 8;
+
+bool is_or_will_be_resident(const Page& page) {
+  return page.is(PageState::kResident) || page.is(PageState::kArriving);
+}
+
 Bytes scaled(Bytes size, double factor) {
   return static_cast<Bytes>(static_cast<double>(size) * factor);
 }
 
 } // namespace
 
-void Planner::observe(Bytes growth, Bytes live) {
+void Planner::observe_operator(Bytes growth) {
   recent_growth_ = std::max(0.97 * recent_growth_, static_cast<double>(growth));
-  is_shrinking_ = static_cast<double>(live) < recent_live_;
-  recent_live_ += (static_cast<double>(live) - recent_live_) / 32;
+}
+
+/// Temporaries make live memory jump about, so the trend is that of its peaks.
+void Planner::observe_live(Bytes live) {
+  window_peak_ = std::max(window_peak_, live);
+  is_shrinking_ = is_shrinking_ && live <= last_window_peak_;
+  if (++window_length_ < kTrendWindow)
+    return;
+  is_shrinking_ = window_peak_ < last_window_peak_;
+  last_window_peak_ = std::exchange(window_peak_, 0);
+  window_length_ = 0;
 }
 
 std::vector<Planner::Candidate> Planner::survey() const {
@@ -33,8 +51,10 @@ std::vector<Planner::Candidate> Planner::survey() const {
     if (std::exchange(surveyed, &block) != &block)
       expected = history_.expect(block.trail);
     const std::uint64_t idle = tick - std::min(tick, page.last_use.load(std::memory_order_relaxed));
-    Candidate candidate = expected ? Candidate{&page, expected->distance, true, !expected->is_free}
-                                   : Candidate{&page, idle + 1, false, !page.is_on_trial};
+    Candidate candidate{&page, idle + 1, is_shrinking_ && !page.is_on_trial};
+    if (expected)
+      candidate = {&page, expected->distance,
+                   !expected->is_free && (!page.is_on_trial || expected->distance <= kImminent)};
     if (page.exposure == Exposure::kAlias && page.is(PageState::kResident))
       candidate.distance = 1;
     if (candidates.empty() || candidates.back().page != &page)
@@ -45,11 +65,12 @@ std::vector<Planner::Candidate> Planner::survey() const {
   return candidates;
 }
 
-void Planner::look_ahead(Outlook& outlook, Bytes pinned) const {
+void Planner::look_ahead(Outlook& outlook, Bytes pinned, Bytes made) const {
   const History::Time horizon = std::min(history_.period(), kLongestHorizon);
   if (horizon == 0) {
-    const Bytes headroom = std::max(scaled(1, recent_growth_), outlook.limit / 8);
-    outlook.steps.push_back({pinned + std::min(headroom, outlook.limit / 2), 0});
+    const Bytes growth =
+        std::clamp(static_cast<Bytes>(recent_growth_), outlook.limit / 8, outlook.limit / 2);
+    outlook.steps.push_back({pinned + growth - std::min(growth, made), 0});
     return;
   }
   const double scale = std::clamp(history_.scale(), 0.25, 4.0);
@@ -66,7 +87,7 @@ void Planner::look_ahead(Outlook& outlook, Bytes pinned) const {
   }
 }
 
-void Planner::replan(Bytes limit, Bytes pinned) {
+void Planner::replan(Bytes limit, Bytes pinned, Bytes made) {
   clear();
   planned_at_ = table_.tick();
   has_expired_ = false;
@@ -75,31 +96,27 @@ void Planner::replan(Bytes limit, Bytes pinned) {
   Outlook outlook;
   outlook.limit = limit - std::min(limit / 4, 2 * kPageSize + limit / 32);
   std::vector<Candidate> candidates = survey();
-  std::erase_if(candidates, [&](const Candidate& candidate) {
-    if (candidate.page->is(PageState::kResident) || candidate.page->is(PageState::kArriving))
-      return false;
-    return !candidate.is_wanted || !(candidate.is_foretold || is_shrinking_);
+  std::erase_if(candidates, [](const Candidate& candidate) {
+    return !is_or_will_be_resident(*candidate.page) && !candidate.is_worth_reading;
   });
   for (const Candidate& candidate : candidates) {
     const Page& page = *candidate.page;
-    outlook.pages.push_back({page.range.size(), candidate.distance,
-                             page.is(PageState::kResident) || page.is(PageState::kArriving)});
+    outlook.pages.push_back({page.range.size(), candidate.distance, is_or_will_be_resident(page)});
   }
-  look_ahead(outlook, pinned);
+  look_ahead(outlook, pinned, made);
 
   const Plan plan = make_plan(outlook);
   for (const Move& move : plan.evictions)
-    evictions_.push_back({candidates[move.page].page, move.deadline, false});
+    evictions_.push_back({candidates[move.page].page, move.deadline});
   for (const Move& move : plan.restores)
-    restores_.push_back(
-        {candidates[move.page].page, move.deadline, !candidates[move.page].is_foretold});
+    restores_.push_back({candidates[move.page].page, move.deadline});
 
   std::erase_if(candidates,
                 [](const Candidate& each) { return !each.page->is(PageState::kResident); });
   std::stable_sort(candidates.begin(), candidates.end(),
                    [](const Candidate& a, const Candidate& b) { return a.distance > b.distance; });
   for (const Candidate& candidate : candidates)
-    victims_.push_back({candidate.page, 0, false});
+    victims_.push_back({candidate.page, 0});
 }
 
 void Planner::clear() {

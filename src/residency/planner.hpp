@@ -17,17 +17,19 @@ public:
   struct Task {
     Page* page;
     std::uint64_t deadline;
-    bool is_guess;
   };
   using Tasks = std::deque<Task>;
 
   Planner(const BlockTable& table, const History& history) : table_(table), history_(history) {}
 
-  /// `growth` is the most that an operator held beyond its operands; `live` is all that is left.
-  void observe(Bytes growth, Bytes live);
+  /// `growth` is the most that an operator held beyond its operands.
+  void observe_operator(Bytes growth);
 
-  /// `pinned` is what running operators hold.
-  void replan(Bytes limit, Bytes pinned);
+  /// Whenever a block is made or freed.
+  void observe_live(Bytes live);
+
+  /// `pinned` is what running operators hold, and `made` the part of it that is not their operands.
+  void replan(Bytes limit, Bytes pinned, Bytes made);
 
   /// For when pages are about to be destroyed.
   void clear();
@@ -49,12 +51,11 @@ private:
   struct Candidate {
     Page* page;
     std::uint64_t distance;
-    bool is_foretold;
-    bool is_wanted; ///< its next event is a use, not a free
+    bool is_worth_reading;
   };
 
   [[nodiscard]] std::vector<Candidate> survey() const;
-  void look_ahead(Outlook& outlook, Bytes pinned) const;
+  void look_ahead(Outlook& outlook, Bytes pinned, Bytes made) const;
   Tasks& pruned(Tasks& tasks, PageState state) const;
 
   const BlockTable& table_;
@@ -64,7 +65,9 @@ private:
   Tasks victims_;
   std::uint64_t planned_at_ = 0;
   double recent_growth_ = 0;
-  double recent_live_ = 0;
+  Bytes window_peak_ = 0;
+  Bytes last_window_peak_ = 0;
+  int window_length_ = 0;
   bool has_expired_ = false;
   bool is_shrinking_ = false;
 };

@@ -46,7 +46,7 @@ std::string Shortage::describe(const std::string& subject) const {
   case Cause::kTooLarge:
     return table + raise + ", or lower the batch size.";
   case Cause::kSpillingOff:
-    return table + raise + ", or allow spilling.";
+    return table + raise + " to get past this point, or allow spilling.";
   case Cause::kSpillFailed:
     return table + raise + ", or give the spill file more room (--spill-dir, --spill-limit).";
   case Cause::kSystem:

@@ -79,10 +79,10 @@ Bytes parse_size(std::string_view text, Bytes whole) {
 
 std::string format_size(Bytes size) {
   constexpr std::array kUnits{" B", " KiB", " MiB", " GiB", " TiB", " PiB", " EiB"};
-  auto value = static_cast<double>(size);
   std::size_t unit = 0;
-  for (; value >= 1023.5; value /= 1024)
+  while (unit + 1 < kUnits.size() && size >> (10 * unit) >= 1023)
     ++unit;
+  const double value = std::ldexp(static_cast<double>(size), -10 * static_cast<int>(unit));
   const long tenths = std::lround(value * 10);
   if (tenths >= 1000 || tenths % 10 == 0)
     return std::to_string(std::lround(value)) + kUnits[unit];

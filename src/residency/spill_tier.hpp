@@ -17,7 +17,7 @@ inline constexpr Slot kNoSlot = 0;
 /// A page's bytes in a spill tier.
 struct Copy {
   Slot slot;
-  /// Only a copy with a fingerprint outlives a restore: no other could be shown to be current.
+  /// Most pages go out once, and are not worth the cost of one.
   bool has_fingerprint;
   Fingerprint fingerprint;
 };

@@ -18,7 +18,8 @@ protected:
   }
 
   bool evict(Transfer& transfer) {
-    transfer = {transfer.range, transfer.copy, transfer.adopted ? 0 : spot, true, transfer.adopted};
+    transfer = {transfer.range, transfer.copy, transfer.adopted ? 0 : spot,
+                transfer.copy.slot != kNoSlot, transfer.adopted};
     tier.evict({&transfer, 1});
     if (transfer.frame_is_backed)
       pages.release(page_at(spot));
@@ -80,13 +81,19 @@ TEST_P(DiskTierTest, AWriteToASpilledPageSurvivesItsRestore) {
 }
 
 TEST_P(DiskTierTest, APageIsWrittenAgainOnlyIfItChanged) {
-  ASSERT_TRUE(evict(page) && restore(page) && evict(page));
-  EXPECT_EQ(page.traffic, 0);
-  ASSERT_TRUE(restore(page));
-  words_of(page.range).back() = 0;
-  ASSERT_TRUE(evict(page));
-  EXPECT_EQ(page.traffic, kPageSize);
-  EXPECT_EQ(words_of(page.range).back(), 0);
+  // The first time it is compared with the file, and after that by fingerprint.
+  for (const bool changes_first : {true, false}) {
+    Transfer other{page_at(base + (changes_first ? 1 : 2) * kPageSize), {}};
+    ASSERT_TRUE(pages.back(other.range) && evict(other));
+    std::uint64_t word = 0;
+    for (const bool changes : {changes_first, false, true, false}) {
+      ASSERT_TRUE(restore(other));
+      words_of(other.range).back() = word += changes ? 1 : 0;
+      ASSERT_TRUE(evict(other));
+      EXPECT_EQ(other.traffic, changes ? kPageSize : 0);
+      EXPECT_EQ(words_of(other.range).back(), word);
+    }
+  }
 }
 
 TEST_P(DiskTierTest, StraysAreDroppedAndWhatTheyWroteIsKept) {

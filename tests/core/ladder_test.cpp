@@ -69,7 +69,9 @@ TEST_F(LadderTest, FailsWithTheNumbersAndThenGoesOn) {
   TestOperation too_large = making(40 * kMiB);
   const std::string message = failure_of(too_large);
   EXPECT_TRUE(message.starts_with("test at train.py:41 needs 72 MiB")) << message;
-  EXPECT_TRUE(message.ends_with("Raise --budget to at least 72MiB, or allow spilling.")) << message;
+  EXPECT_TRUE(message.ends_with(
+      "Raise --budget to at least 72MiB to get past this point, or allow spilling."))
+      << message;
   EXPECT_EQ(too_large.rewinds, too_large.attempts);
 
   arena.set_budget(72 * kMiB);
