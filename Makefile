@@ -15,9 +15,9 @@ INSTALL_INPUTS := CMakeLists.txt pyproject.toml $(shell find adapters include sr
 .PHONY: test demo lint format install core lint-python lint-cpp build-packages clean
 
 test: core .venv/dev.stamp install
-	ctest --test-dir build/core --output-on-failure --no-tests=error
+	ctest --test-dir build/core --output-on-failure --no-tests=error --parallel $(JOBS)
 	$(BIN)/elbowroom doctor
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 demo: .venv/demo.stamp install
 	$(BIN)/python examples/demo.py

@@ -20,7 +20,8 @@ void churn(benchmark::State& state, Allocate allocate, Free free) {
   std::vector<void*> blocks(static_cast<std::size_t>(state.range(1)));
   while (state.KeepRunningBatch(state.range(1))) {
     for (void*& block : blocks)
-      benchmark::DoNotOptimize(block = allocate(size));
+      block = allocate(size);
+    benchmark::ClobberMemory();
     for (void* block : blocks)
       free(block);
   }
@@ -29,8 +30,7 @@ void churn(benchmark::State& state, Allocate allocate, Free free) {
 void arena(benchmark::State& state) {
   static HostLanguage language;
   // Through the interface, as an adapter calls it.
-  static Runtime* runtime = &ProcessRuntime::start({.spill = false}, language);
-  benchmark::DoNotOptimize(runtime);
+  static Runtime* volatile runtime = &ProcessRuntime::start({.spill = false}, language);
   churn(
       state, [](Bytes size) { return runtime->allocate(size); },
       [](void* block) { runtime->free(block); });

@@ -59,6 +59,18 @@ const c10::TensorImpl* tensor_in(const Other& /*other*/) {
   return nullptr;
 }
 
+using Tensors = c10::SmallVector<const c10::TensorImpl*, 8>;
+
+template <class Argument>
+void gather(const Argument& argument, Tensors& tensors) {
+  if constexpr (std::is_same_v<Argument, at::ITensorListRef>) {
+    for (const Tensor& tensor : argument)
+      tensors.push_back(tensor_in(tensor));
+  } else {
+    tensors.push_back(tensor_in(argument));
+  }
+}
+
 /// Boxing costs some 200 ns a call, and takes the GIL to count references. The signatures that
 /// most calls have are passed straight through.
 template <class Return, class... Arguments>
@@ -70,7 +82,8 @@ public:
   Return operator()(DispatchKeySet keys, Arguments... arguments) const {
     if (is_nested())
       return proceed(keys, arguments...);
-    const std::array tensors{tensor_in(arguments)...};
+    Tensors tensors;
+    (gather(arguments, tensors), ...);
     if constexpr (std::is_reference_v<Return>) {
       std::remove_reference_t<Return>* result = nullptr;
       run_typed(target_.traits, tensors,
@@ -125,6 +138,7 @@ KernelFunction interceptor_for(const Target& target) {
       {"Tensor,ScalarType?->Tensor", typed<Tensor, In, Type>},
       {"Tensor,int[]?,bool,ScalarType?->Tensor",
        typed<Tensor, In, at::OptionalIntArrayRef, bool, Type>},
+      {"Tensor[],int->Tensor", typed<Tensor, const at::ITensorListRef&, int64_t>},
       {"Tensor->Scalar", typed<at::Scalar, In>},
       {"Tensor!->Tensor!", typed<Tensor&, Tensor&>},
       {"Tensor!,Tensor->Tensor!", typed<Tensor&, Tensor&, In>},

@@ -110,7 +110,11 @@ void ProcessRuntime::trim() {
 }
 
 Statistics ProcessRuntime::statistics() {
-  return is_child_ ? at_fork_ : arena_.statistics();
+  if (is_child_)
+    return at_fork_;
+  // Blocks in a bin would count as live.
+  arena_.retire(this_thread());
+  return arena_.statistics();
 }
 
 } // namespace elbowroom

@@ -64,7 +64,6 @@ std::optional<AddressRange> Allocator::place(Lock& lock, ThreadState& thread, By
     if (!heap.place(*range))
       return fail(true);
 
-    pager_.planner().observe_live(ledger_.live() + size);
     const std::uint64_t tick = ledger_.table.advance();
     for (Address page = pages.begin; page < pages.end; page += kPageSize)
       ledger_.table.page(page).reset(page_at(page), PageState::kResident);
@@ -112,7 +111,6 @@ void Allocator::free(Lock& lock, Block& block) {
   ledger_.large_live -= block.requested;
   ledger_.history.record_free(block.trail);
   ledger_.table.remove(block);
-  pager_.planner().observe_live(ledger_.live());
   if (!own.empty()) {
     ledger_.heap.cache().trim_to(ledger_.limit);
     ledger_.changed.notify_all();

@@ -67,8 +67,10 @@ Address Arena::allocate_slowly(ThreadState& thread, Bytes size) {
 void Arena::free_slowly(ThreadState& thread, Address block) {
   Lock lock(ledger_.mutex);
   if (slab_zone_.contains(block)) {
-    SmallBin& bin = thread.bins[ledger_.heap.slabs().size_class_at(block)];
-    allocator_.drain(lock, bin, bin.capacity / 2);
+    const std::size_t size_class = ledger_.heap.slabs().size_class_at(block);
+    SmallBin& bin = thread.bins[size_class];
+    if (!thread.grow_bin(size_class, std::min(4 * kMiB, ledger_.limit / 128)))
+      allocator_.drain(lock, bin, bin.capacity / 2);
     bin.blocks[bin.count++] = block;
     return;
   }

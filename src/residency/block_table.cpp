@@ -1,6 +1,12 @@
 #include "residency/block_table.hpp"
 
 namespace elbowroom {
+namespace {
+
+/// In ticks.
+constexpr std::uint64_t kLongIdle = 48;
+
+} // namespace
 
 void Page::reset(AddressRange new_range, PageState new_state) {
   range = new_range;
@@ -8,6 +14,21 @@ void Page::reset(AddressRange new_range, PageState new_state) {
   exposure = Exposure::kNone;
   was_restored = is_on_trial = is_inherited = false;
   state.store(new_state, std::memory_order_relaxed);
+}
+
+void BlockTable::use(Page& page) {
+  const std::uint64_t before = page.last_use.load(std::memory_order_relaxed);
+  if (before != 0 && (before + kLongIdle < tick() || page.is(PageState::kSpilled))) {
+    revisited_ = before;
+    revisited_at_ = tick();
+  }
+  page.touch(tick());
+  page.is_on_trial = false;
+}
+
+std::optional<std::uint64_t> BlockTable::revisited() const {
+  return revisited_ != 0 && tick() - revisited_at_ < kLongIdle ? std::optional(revisited_)
+                                                               : std::nullopt;
 }
 
 Block& BlockTable::add(AddressRange range, Bytes requested) {

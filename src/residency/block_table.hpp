@@ -81,6 +81,12 @@ public:
     return tick();
   }
 
+  /// Notes an announced access.
+  void use(Page& page);
+
+  /// If a page that had long been idle has just been used, the tick of its use before that.
+  [[nodiscard]] std::optional<std::uint64_t> revisited() const;
+
   Block& add(AddressRange range, Bytes requested);
   Block& add_adopted(AddressRange range);
   void remove(const Block& block) { blocks_.erase(Address{block.range.end}); }
@@ -110,6 +116,8 @@ private:
   FlatTable<Page, kPageSize> pages_;
   Blocks blocks_; ///< by end
   std::uint64_t serial_ = 0;
+  std::uint64_t revisited_ = 0;
+  std::uint64_t revisited_at_ = 0;
   std::atomic<std::uint64_t> tick_ = 1;
 };
 

@@ -16,8 +16,7 @@ AddressRange common_part(AddressRange a, AddressRange b) {
 void Pins::pin(Ledger& ledger, Block& block, AddressRange span, bool is_made) {
   Bytes added = 0;
   ledger.table.for_pages(block, span, [&](Page& page) {
-    page.touch(ledger.table.tick());
-    page.is_on_trial = false;
+    ledger.table.use(page);
     if (page.pins++ == 0)
       added += page.range.size();
     if (!is_made && (pages_.empty() || pages_.back() != &page))

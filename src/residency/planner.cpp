@@ -10,8 +10,6 @@ constexpr History::Time kLongestHorizon = 2048;
 /// A block whose counterpart was never used again is taken to stay this many operators.
 constexpr std::uint64_t kUnknownStay = 16;
 
-constexpr int kTrendWindow = 32;
-
 /// A page that was once read back in vain is read again only when it is this near.
 constexpr std::uint64_t kImminent = 8;
 
@@ -29,20 +27,10 @@ void Planner::observe_operator(Bytes growth) {
   recent_growth_ = std::max(0.97 * recent_growth_, static_cast<double>(growth));
 }
 
-/// Temporaries make live memory jump about, so the trend is that of its peaks.
-void Planner::observe_live(Bytes live) {
-  window_peak_ = std::max(window_peak_, live);
-  is_shrinking_ = is_shrinking_ && live <= last_window_peak_;
-  if (++window_length_ < kTrendWindow)
-    return;
-  is_shrinking_ = window_peak_ < last_window_peak_;
-  last_window_peak_ = std::exchange(window_peak_, 0);
-  window_length_ = 0;
-}
-
 std::vector<Planner::Candidate> Planner::survey() const {
   std::vector<Candidate> candidates;
   const std::uint64_t tick = table_.tick();
+  const std::optional<std::uint64_t> revisited = table_.revisited();
   const Block* surveyed = nullptr;
   std::optional<History::Expectation> expected;
   table_.for_all([&](Page& page, const Block& block) {
@@ -51,7 +39,14 @@ std::vector<Planner::Candidate> Planner::survey() const {
     if (std::exchange(surveyed, &block) != &block)
       expected = history_.expect(block.trail);
     const std::uint64_t idle = tick - std::min(tick, page.last_use.load(std::memory_order_relaxed));
-    Candidate candidate{&page, idle + 1, is_shrinking_ && !page.is_on_trial};
+    Candidate candidate{&page, idle + 1, false};
+    if (revisited) {
+      const std::uint64_t last_use = tick - idle;
+      const std::uint64_t apart =
+          last_use <= *revisited ? *revisited - last_use : 4 * (last_use - *revisited);
+      if (apart < idle)
+        candidate = {&page, apart + 1, !page.is_on_trial || apart <= kImminent};
+    }
     if (expected)
       candidate = {&page, expected->distance,
                    !expected->is_free && (!page.is_on_trial || expected->distance <= kImminent)};

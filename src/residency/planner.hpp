@@ -25,9 +25,6 @@ public:
   /// `growth` is the most that an operator held beyond its operands.
   void observe_operator(Bytes growth);
 
-  /// Whenever a block is made or freed.
-  void observe_live(Bytes live);
-
   /// `pinned` is what running operators hold, and `made` the part of it that is not their operands.
   void replan(Bytes limit, Bytes pinned, Bytes made);
 
@@ -65,11 +62,7 @@ private:
   Tasks victims_;
   std::uint64_t planned_at_ = 0;
   double recent_growth_ = 0;
-  Bytes window_peak_ = 0;
-  Bytes last_window_peak_ = 0;
-  int window_length_ = 0;
   bool has_expired_ = false;
-  bool is_shrinking_ = false;
 };
 
 } // namespace elbowroom

@@ -10,26 +10,37 @@ namespace elbowroom {
 
 /// Free small blocks of one size class, which a thread takes and returns without a lock.
 struct SmallBin {
-  static constexpr std::uint32_t kMost = 62;
-
-  /// A bin holds about 64 KiB at most.
-  static constexpr std::uint32_t capacity_of(std::size_t size_class) {
-    return std::clamp<std::uint32_t>(64 * kKiB / kClassSizes[size_class], 4, kMost);
+  void resize(std::uint32_t new_capacity) {
+    blocks.resize(new_capacity);
+    capacity = new_capacity;
   }
 
   std::uint32_t count = 0;
   std::uint32_t capacity = 0;
-  std::array<Address, kMost> blocks{};
+  std::vector<Address> blocks;
 };
 
 /// One thread's dealings with one arena. Give it back with `Arena::retire`.
 struct ThreadState {
   ThreadState() {
     for (std::size_t size_class = 0; size_class < kSizeClassCount; ++size_class)
-      bins[size_class].capacity = SmallBin::capacity_of(size_class);
+      bins[size_class].resize(
+          std::clamp<std::uint32_t>(32 * kKiB / kClassSizes[size_class], 2, 64));
+  }
+
+  /// Doubles a full bin, unless the bins have already grown by `allowance` between them.
+  [[nodiscard]] bool grow_bin(std::size_t size_class, Bytes allowance) {
+    SmallBin& bin = bins[size_class];
+    const Bytes more = Bytes{bin.capacity} * kClassSizes[size_class];
+    if (bin_growth + more > allowance)
+      return false;
+    bin_growth += more;
+    bin.resize(2 * bin.capacity);
+    return true;
   }
 
   std::array<SmallBin, kSizeClassCount> bins;
+  Bytes bin_growth = 0;
 
   /// The operator that this thread is inside.
   Operation* operation = nullptr;
