@@ -11,30 +11,39 @@ namespace {
 
 ProcessRuntime* watched = nullptr;
 
-Address address_in_integer(PyObject* integer) {
-  const nb::error_scope pending_error;
-  return integer != nullptr && PyLong_CheckExact(integer) ? address_of(PyLong_AsVoidPtr(integer))
-                                                          : 0;
+/// An address comes with no length, so it stands for the rest of its block.
+AddressRange from(Address address) {
+  return {address, UINTPTR_MAX};
 }
 
-Address address_in_array(PyObject* array) {
+AddressRange span_of_integer(PyObject* integer) {
+  const nb::error_scope pending_error;
+  return from(
+      integer != nullptr && PyLong_CheckExact(integer) ? address_of(PyLong_AsVoidPtr(integer)) : 0);
+}
+
+AddressRange span_of_array(PyObject* array) {
   const nb::error_scope pending_error;
   Py_buffer view{};
   if (PyObject_GetBuffer(array, &view, PyBUF_STRIDES) != 0)
-    return 0;
-  const Address address = address_of(view.buf);
+    return {};
+  Py_ssize_t size = view.itemsize;
+  for (int axis = 0; axis < view.ndim; ++axis)
+    size += (view.shape[axis] - 1) * view.strides[axis];
+  const auto span =
+      AddressRange::sized(address_of(view.buf), static_cast<Bytes>(view.len > 0 ? size : 0));
   PyBuffer_Release(&view);
-  return address;
+  return span;
 }
 
 /// DLPack's tensor starts with its data pointer, and the versioned form puts 32 bytes before it.
-Address address_in_capsule(PyObject* capsule) {
+AddressRange span_of_capsule(PyObject* capsule) {
   Address address = 0;
   for (const auto& [name, offset] : {std::pair("dltensor", 0), {"dltensor_versioned", 32}})
     if (PyCapsule_IsValid(capsule, name) != 0)
       std::memcpy(&address, static_cast<char*>(PyCapsule_GetPointer(capsule, name)) + offset,
                   sizeof address);
-  return address;
+  return from(address);
 }
 
 /// The function inside a built-in is swapped, not the object: `torch.compile` and
@@ -59,20 +68,20 @@ PyCFunction watch_address(nb::handle owner, const char* name) {
   static PyCFunction original;
   const PyCFunction hook = [](PyObject* self, PyObject* unused) {
     PyObject* const address = original(self, unused);
-    watched->expose(address_in_integer(address), Exposure::kPointer, false);
+    watched->expose(span_of_integer(address), Exposure::kPointer, false);
     return address;
   };
   return original = swap_function(owner, name, hook, METH_NOARGS);
 }
 
-template <int kCopy, Address (*kAddressIn)(PyObject*)>
+template <int kCopy, AddressRange (*kSpanOf)(PyObject*)>
 void watch_alias(nb::handle owner, const char* name) {
   static void* original;
   const PyCFunctionWithKeywords hook = [](PyObject* self, PyObject* arguments, PyObject* keywords) {
     PyObject* const alias =
         reinterpret_cast<PyCFunctionWithKeywords>(original)(self, arguments, keywords);
     if (alias != nullptr)
-      watched->expose(kAddressIn(alias), Exposure::kAlias, true);
+      watched->expose(kSpanOf(alias), Exposure::kAlias, true);
     return alias;
   };
   original = reinterpret_cast<void*>(
@@ -89,7 +98,7 @@ void watch_file_access(nb::handle storage, const char* name, PyCFunction storage
     const nb::object address = nb::steal(get_address(self, nullptr));
     if (!address)
       PyErr_Clear();
-    watched->expose(address_in_integer(address.ptr()), Exposure::kPointer, true);
+    watched->expose(span_of_integer(address.ptr()), Exposure::kPointer, true);
     return original(self, arguments);
   };
   original = swap_function(storage, name, hook, METH_VARARGS);
@@ -105,9 +114,9 @@ void watch_torch_exposures(ProcessRuntime& runtime) {
   const nb::object storage = native.attr("StorageBase");
   watch_address<0>(tensor, "data_ptr");
   watch_address<1>(tensor, "const_data_ptr");
-  watch_alias<0, address_in_array>(tensor, "numpy");
-  watch_alias<1, address_in_capsule>(native, "_to_dlpack");
-  watch_alias<2, address_in_capsule>(native, "_to_dlpack_versioned");
+  watch_alias<0, span_of_array>(tensor, "numpy");
+  watch_alias<1, span_of_capsule>(native, "_to_dlpack");
+  watch_alias<2, span_of_capsule>(native, "_to_dlpack_versioned");
   if (const PyCFunction storage_address = watch_address<2>(storage, "data_ptr")) {
     watch_file_access<0>(storage, "_set_from_file", storage_address);
     watch_file_access<1>(storage, "_write_file", storage_address);

@@ -8,6 +8,9 @@ namespace elbowroom::torch_adapter {
 extern Runtime* runtime;
 extern AddressRange arena_addresses;
 
+/// What frees the tensors that were made before installation.
+extern void (*stock_deleter)(void*);
+
 /// Sends every CPU allocation to the runtime.
 void install_allocator();
 

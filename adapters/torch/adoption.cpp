@@ -13,13 +13,19 @@ namespace elbowroom::torch_adapter {
 namespace {
 
 struct Adopted {
-  AddressRange range;
+  Address data;
   std::unique_ptr<void, c10::DeleterFnPtr> owner;
 };
 
 void release(void* context) {
   const std::unique_ptr<Adopted> adopted(static_cast<Adopted*>(context));
-  runtime->disown(adopted->range);
+  runtime->disown(adopted->data, true);
+}
+
+/// Its context stays the data itself, which `_lazy_clone` counts on.
+void release_stock(void* data) {
+  runtime->disown(address_of(data), false);
+  stock_deleter(data);
 }
 
 /// libshm has no header. `dladdr` is slow, so the last answer is kept.
@@ -38,7 +44,7 @@ bool is_from_libshm(c10::DeleterFnPtr deleter) {
 bool may_wrap(const c10::StorageImpl& storage, const c10::DataPtr& pointer) {
   const c10::DeleterFnPtr deleter = pointer.get_deleter();
   // With no context, nothing would say when the memory goes.
-  if (pointer.get_context() == nullptr || deleter == release ||
+  if (pointer.get_context() == nullptr || deleter == release || deleter == release_stock ||
       deleter == c10::impl::cow::cow_deleter)
     return false;
   // Pinned memory, say, whose physical pages a device knows.
@@ -61,13 +67,10 @@ void offer_for_adoption(c10::StorageImpl& storage) {
   if (range.size() < Runtime::kSmallestAdopted || arena_addresses.contains(range.begin) ||
       !may_wrap(storage, pointer) || !runtime->adopt(range))
     return;
-  auto* const adopted = new Adopted{range, pointer.move_context()};
+  if (pointer.compare_exchange_deleter(stock_deleter, release_stock))
+    return;
+  auto* const adopted = new Adopted{range.begin, pointer.move_context()};
   pointer = c10::DataPtr(data, adopted, release, pointer.device());
-}
-
-bool was_simple_before_adoption(const c10::DataPtr& pointer) {
-  const auto* adopted = pointer.cast_context<Adopted>(release);
-  return adopted != nullptr && adopted->owner.get() == pointer.get();
 }
 
 } // namespace elbowroom::torch_adapter

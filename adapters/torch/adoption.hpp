@@ -8,6 +8,4 @@ namespace elbowroom::torch_adapter {
 /// memory is its own to keep. The runtime is told before that memory is freed.
 void offer_for_adoption(c10::StorageImpl& storage);
 
-bool was_simple_before_adoption(const c10::DataPtr& pointer);
-
 } // namespace elbowroom::torch_adapter

@@ -1,5 +1,4 @@
 #include "adapter.hpp"
-#include "adoption.hpp"
 
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/impl/alloc_cpu.h>
@@ -32,10 +31,6 @@ struct ArenaAllocator final : c10::Allocator {
 
   [[nodiscard]] c10::DeleterFnPtr raw_deleter() const override { return deallocate; }
 
-  [[nodiscard]] bool is_simple_data_ptr(const c10::DataPtr& pointer) const override {
-    return Allocator::is_simple_data_ptr(pointer) || was_simple_before_adoption(pointer);
-  }
-
   void copy_data(void* to, const void* from, std::size_t size) const override {
     default_copy_data(to, from, size);
   }
@@ -45,6 +40,7 @@ static_assert(sizeof(ArenaAllocator) == sizeof(void*));
 } // namespace
 
 void install_allocator() {
+  stock_deleter = c10::GetDefaultCPUAllocator()->raw_deleter();
   static auto* const allocator = new ArenaAllocator;
   c10::SetCPUAllocator(allocator, 2);
   // `deepcopy`, `pickle` and `UntypedStorage(n)` ask for the default allocator by name, and no call

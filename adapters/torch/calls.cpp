@@ -113,7 +113,7 @@ public:
 
   void attempt() override {
     const Inside inside;
-    if (traits_.is_repeatable && (traits_.is_random || !traits_.running_statistics.empty()))
+    if (traits_.is_random || !traits_.running_statistics.empty())
       side_effects_ = std::make_unique<SideEffects>(traits_, arguments_);
     stack_.resize(base_);
     stack_.insert(stack_.end(), arguments_.begin(), arguments_.end());

@@ -6,6 +6,7 @@ namespace elbowroom::torch_adapter {
 
 Runtime* runtime = nullptr;
 AddressRange arena_addresses{};
+void (*stock_deleter)(void*) = nullptr;
 
 } // namespace elbowroom::torch_adapter
 

@@ -65,8 +65,7 @@ bool OperatorTraits::is_worth_intercepting(const c10::FunctionSchema& schema) {
 OperatorTraits::OperatorTraits(const c10::FunctionSchema& schema, bool is_seeded,
                                std::uint32_t number)
     : name(schema.name().substr(kNamespace.size())), id(number),
-      argument_count(schema.arguments().size()), result_count(schema.returns().size()),
-      is_random(is_seeded),
+      argument_count(schema.arguments().size()), is_random(is_seeded),
       uses_operands(schema.is_mutable() || !(name.ends_with("_like") || name.starts_with("new_"))),
       is_sliceable(is_list_operator(name, schema)),
       signature(describe(schema.arguments()) + "->" + describe(schema.returns())) {

@@ -18,7 +18,6 @@ struct OperatorTraits {
   std::string name;
   std::uint32_t id;
   std::size_t argument_count;
-  std::size_t result_count;
   bool is_random;
   /// False for `zeros_like` and its kind, which take only a shape from their argument.
   bool uses_operands;

@@ -6,6 +6,7 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/core/ivalue.h>
 
+#include <atomic>
 #include <cstring>
 #include <span>
 
@@ -17,7 +18,7 @@ class SideEffects {
 public:
   SideEffects(const OperatorTraits& traits, std::span<const c10::IValue> arguments) {
     if (traits.is_random)
-      save_generator(arguments);
+      save_generator(arguments, traits.is_repeatable);
     for (const std::size_t index : traits.running_statistics) {
       if (!arguments[index].isTensor())
         continue;
@@ -31,7 +32,7 @@ public:
   void undo() {
     for (const auto& [address, bytes] : statistics_)
       std::memcpy(pointer_to(address), bytes.data(), bytes.size());
-    if (!engine_)
+    if (!engine_ || (is_default_ && default_calls != default_calls_seen_))
       return;
     const std::lock_guard lock(generator_.mutex());
     auto* const state = generator_.get<at::CPUGeneratorImpl>();
@@ -41,12 +42,15 @@ public:
   }
 
 private:
-  void save_generator(std::span<const c10::IValue> arguments) {
+  void save_generator(std::span<const c10::IValue> arguments, bool is_repeatable) {
     generator_ = at::detail::getDefaultCPUGenerator();
     for (const c10::IValue& argument : arguments)
       if (argument.isGenerator() && argument.toGenerator().defined())
         generator_ = argument.toGenerator();
-    if (!generator_.device().is_cpu())
+    is_default_ = generator_ == at::detail::getDefaultCPUGenerator();
+    if (is_default_)
+      default_calls_seen_ = ++default_calls;
+    if (!generator_.device().is_cpu() || !is_repeatable)
       return;
     const std::lock_guard lock(generator_.mutex());
     auto* const state = generator_.get<at::CPUGeneratorImpl>();
@@ -55,6 +59,12 @@ private:
     next_double_ = state->next_double_normal_sample();
   }
 
+  /// If another thread has drawn from the default generator meanwhile, putting it back would issue
+  /// that thread's numbers twice. The order of their draws was never fixed, so it is left.
+  static inline std::atomic<std::uint64_t> default_calls = 0;
+
+  std::uint64_t default_calls_seen_ = 0;
+  bool is_default_ = false;
   at::Generator generator_;
   std::optional<at::mt19937> engine_;
   std::optional<float> next_float_;

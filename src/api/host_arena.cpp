@@ -40,10 +40,17 @@ void print_notice(const std::string& text) {
   [[maybe_unused]] const auto ignored = ::write(STDERR_FILENO, line.data(), line.size());
 }
 
+/// The kernel counts a page only once it is touched, and `torch.empty` touches none.
+Bytes available_besides(Bytes held) {
+  const Bytes untouched = held - std::min(held, anonymous_memory().value_or(held));
+  const Bytes available = MachineMemory::read().available;
+  return available - std::min(available, untouched);
+}
+
 ArenaSettings settings_for(const Options& options, const std::string& why_no_spill) {
   const std::string_view evict_always = environment("ELBOWROOM_EVICT_ALWAYS");
   ArenaSettings settings{.budget = options.budget,
-                         .available = [] { return MachineMemory::read().available; },
+                         .available = available_besides,
                          .why_no_spill = why_no_spill,
                          .notify = print_notice,
                          .evict_always = !evict_always.empty() && evict_always != "0"};

@@ -89,14 +89,14 @@ bool ProcessRuntime::adopt(AddressRange storage) {
   return !is_child_ && arena_.adopt(storage);
 }
 
-void ProcessRuntime::disown(AddressRange storage) {
+void ProcessRuntime::disown(Address storage, bool keeps_bytes) {
   if (!is_child_)
-    arena_.disown(storage);
+    arena_.disown(storage, keeps_bytes);
 }
 
-void ProcessRuntime::expose(Address address, Exposure exposure, bool is_about_to_be_used) {
+void ProcessRuntime::expose(AddressRange span, Exposure exposure, bool is_about_to_be_used) {
   if (!is_child_)
-    arena_.expose(address, exposure, is_about_to_be_used);
+    arena_.expose(span, exposure, is_about_to_be_used);
 }
 
 void ProcessRuntime::set_budget(std::optional<Bytes> budget) {

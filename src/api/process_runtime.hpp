@@ -18,9 +18,9 @@ public:
   void free(void* pointer) override;
   void run(Operation& operation) override;
   [[nodiscard]] bool adopt(AddressRange storage) override;
-  void disown(AddressRange storage) override;
+  void disown(Address storage, bool keeps_bytes) override;
 
-  void expose(Address address, Exposure exposure, bool is_about_to_be_used);
+  void expose(AddressRange span, Exposure exposure, bool is_about_to_be_used);
   void set_budget(std::optional<Bytes> budget);
   void trim();
 

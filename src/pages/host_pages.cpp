@@ -95,16 +95,15 @@ bool HostPages::replace(AddressRange to, Address from) {
 }
 
 bool HostPages::lift(Address from, Address to) {
-  if (!features_.page_moves || !remap_keeping_source(page_at(from), to))
-    return false;
-  if (protect(page_at(to), PROT_READ | PROT_WRITE))
-    return true;
-  release(page_at(to));
-  return false;
+  return features_.page_moves && remap_keeping_source(page_at(from), to);
 }
 
+/// `MADV_DONTFORK` would leave the child holes in the arena, for its `malloc` to land in. A kernel
+/// without `MADV_WIPEONFORK` shares the pages, which is only slower.
 void HostPages::set_inherited(AddressRange range, bool inherited) {
-  advise(range, inherited ? MADV_DOFORK : MADV_DONTFORK);
+  constexpr int kWipeOnFork = 18;
+  constexpr int kKeepOnFork = 19;
+  advise(range, inherited ? kKeepOnFork : kWipeOnFork);
 }
 
 } // namespace elbowroom

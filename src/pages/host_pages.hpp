@@ -36,7 +36,8 @@ public:
   /// concurrent reader sees the old bytes or the new. Leaves `from` unbacked.
   [[nodiscard]] bool replace(AddressRange to, Address from);
 
-  /// Takes the page from under live data at `from`, which must be inaccessible and stays so.
+  /// Takes the page from under live data at `from`, which must be inaccessible. Both addresses
+  /// are left so.
   [[nodiscard]] bool lift(Address from, Address to);
 
 private:

@@ -95,6 +95,11 @@ Bytes resident_memory() {
   return resident * system_page_size();
 }
 
+std::optional<Bytes> anonymous_memory() {
+  const auto kib = field(read_text("/proc/self/status"), "RssAnon:");
+  return kib ? std::optional(*kib * kKiB) : std::nullopt;
+}
+
 Bytes peak_resident_memory() {
   return field(read_text("/proc/self/status"), "VmHWM:").value_or(0) * kKiB;
 }

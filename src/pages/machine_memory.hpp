@@ -2,6 +2,7 @@
 
 #include "elbowroom/detail/address.hpp"
 
+#include <optional>
 #include <string>
 
 namespace elbowroom {
@@ -18,5 +19,8 @@ struct MachineMemory {
 /// This process's resident memory by the kernel's count, or zero if it does not say.
 Bytes resident_memory();
 Bytes peak_resident_memory();
+
+/// The part of that which no file backs.
+std::optional<Bytes> anonymous_memory();
 
 } // namespace elbowroom

@@ -59,4 +59,9 @@ MemoryKind classify(const std::vector<Mapping>& mappings, AddressRange range) {
   return covered >= range.end ? kind : MemoryKind::kOffLimits;
 }
 
+MemoryKind classify(AddressRange range) {
+  const auto mappings = read_mappings();
+  return mappings ? classify(*mappings, range) : MemoryKind::kOffLimits;
+}
+
 } // namespace elbowroom

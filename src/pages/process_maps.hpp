@@ -29,4 +29,7 @@ enum class MemoryKind : std::uint8_t { kUnknown, kAnonymous, kPrivateFile, kOffL
 /// Off limits unless all of `range` is replaceable, and anonymous if any of it is.
 MemoryKind classify(const std::vector<Mapping>& mappings, AddressRange range);
 
+/// The same, for this process as it is now.
+MemoryKind classify(AddressRange range);
+
 } // namespace elbowroom

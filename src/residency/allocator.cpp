@@ -82,24 +82,26 @@ Block* Allocator::allocate(Lock& lock, ThreadState& thread, Bytes size) {
   return &ledger_.table.add(*range, size);
 }
 
-/// Pages that the block shares stay, so only its own have to be still. The pin keeps them so.
+/// Another thread can be using the block through a second storage over the same memory. Only its
+/// wait for pages is waited for: the rest of its operator may need the GIL that the caller holds.
 void Allocator::wait_until_idle(Lock& lock, Block& block) {
   const auto is_idle = [&] {
-    bool idle = true;
+    bool idle = std::none_of(running_.begin(), running_.end(), [&](const ThreadState* thread) {
+      return thread->is_bringing_in && thread->pins.has(block);
+    });
+    // Pages that the block shares stay, so only its own have to be still.
     const AddressRange own =
         block.adopted_pages ? block.range : ledger_.heap.own_pages(block.range);
     ledger_.table.for_pages(block, own, [&](Page& page) { idle = idle && !page.in_transit(); });
     return idle;
   };
+  if (block.holds != 0 || ((block.pins != 0 || !pager_.mover().is_idle()) && !is_idle())) {
+    const Hold hold(ledger_, block, block.range);
+    ledger_.changed.wait(lock, [&] { return block.holds == 1 && is_idle(); });
+  }
   if (block.pins != 0)
     for (ThreadState* thread : running_)
       thread->pins.forget(ledger_, block);
-  if (pager_.mover().is_idle() || is_idle())
-    return;
-  Pins pin;
-  pin.pin_made(ledger_, block);
-  ledger_.changed.wait(lock, is_idle);
-  pin.release(ledger_);
 }
 
 void Allocator::free(Lock& lock, Block& block) {
@@ -148,6 +150,7 @@ void Allocator::drain(Lock& lock, SmallBin& bin, std::uint32_t keep) {
 }
 
 bool Allocator::bring_in(Lock& lock, ThreadState& thread) {
+  thread.is_bringing_in = true;
   bool fits = ledger_.pinned <= ledger_.limit;
   for (Page* page : thread.pins.pages()) {
     if (!fits || !page->is(PageState::kUnused))
@@ -166,30 +169,21 @@ bool Allocator::bring_in(Lock& lock, ThreadState& thread) {
       note_growth(size);
     }
   }
-  if (fits && pager_.bring_in(lock, thread.pins.pages()))
-    return true;
-  thread.shortage = measure_shortage(thread.pins, 0);
-  return false;
+  fits = fits && pager_.bring_in(lock, thread.pins.pages());
+  if (!fits)
+    thread.shortage = measure_shortage(thread.pins, 0);
+  thread.is_bringing_in = false;
+  ledger_.changed.notify_all();
+  return fits;
 }
 
-bool Allocator::adopt(AddressRange storage) {
-  const AddressRange range = storage.narrowed(system_page_size());
-  if (range.empty() || range.overlaps(ledger_.heap.addresses()) ||
-      ledger_.table.find(range) != nullptr)
-    return false;
-  ledger_.table.add_adopted(range);
-  return true;
-}
-
-void Allocator::disown(Lock& lock, AddressRange storage) {
-  Block& block = *ledger_.table.find(storage.narrowed(system_page_size()));
-  wait_until_idle(lock, block);
-  Pins pin;
-  pin.pin_made(ledger_, block);
-  ledger_.table.for_pages(block, block.range,
-                          [&](Page& page) { pager_.mover().hand_back(lock, page); });
-  pin.release(ledger_);
+void Allocator::disown(Lock& lock, Block& block, bool keeps_bytes) {
+  // From here on, nothing new finds the block.
+  block.is_off_limits = true;
   pager_.planner().clear();
+  wait_until_idle(lock, block);
+  ledger_.table.for_pages(block, block.range,
+                          [&](Page& page) { pager_.mover().hand_back(lock, page, keeps_bytes); });
   ledger_.history.record_free(block.trail);
   ledger_.table.remove(block);
   ledger_.changed.notify_all();

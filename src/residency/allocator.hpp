@@ -9,8 +9,8 @@ namespace elbowroom {
 
 struct ArenaSettings {
   std::optional<Bytes> budget{};
-  /// What the machine has to spare, for when there is no budget.
-  std::function<Bytes()> available{};
+  /// For when there is no budget.
+  Budget::Available available{};
   /// Why there is no spill tier, if that was not the user's choice.
   std::string why_no_spill{};
   /// Prints a line for the user.
@@ -38,8 +38,7 @@ public:
   /// Counts an operator's adopted pages, and makes all its pinned pages resident.
   [[nodiscard]] bool bring_in(Lock& lock, ThreadState& thread);
 
-  [[nodiscard]] bool adopt(AddressRange storage);
-  void disown(Lock& lock, AddressRange storage);
+  void disown(Lock& lock, Block& block, bool keeps_bytes);
 
   /// Evicts down to the new budget, or says why it cannot and keeps the old one.
   [[nodiscard]] std::optional<Shortage> set_budget(Lock& lock, std::optional<Bytes> budget);

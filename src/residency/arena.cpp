@@ -45,6 +45,12 @@ Address Arena::allocate_slowly(ThreadState& thread, Bytes size) {
   // An operator that looked too small to matter, or began with memory to spare, joins in now.
   const bool is_tight = allocator_.is_tight() || size > ledger_.room() / 2;
   if (thread.operation != nullptr && !thread.is_admitted && is_tight) {
+    // It cannot wait here for a thread that runs alone, so it unwinds as if it had run short.
+    if (thread.operation->repeatable() &&
+        (running_alone_ != nullptr || waiting_to_run_alone_ > 0)) {
+      thread.shortage.emplace();
+      throw refuse();
+    }
     thread.operands.clear();
     thread.operation->list_operands(thread.operands);
     if (!admit(visit.lock, thread))
@@ -90,35 +96,50 @@ void Arena::retire(ThreadState& thread) {
 }
 
 bool Arena::adopt(AddressRange storage) {
-  const Lock lock(ledger_.mutex);
-  return allocator_.adopt(storage);
-}
-
-void Arena::disown(AddressRange storage) {
+  const AddressRange range = storage.narrowed(system_page_size());
+  const auto is_free = [&] {
+    return !range.empty() && !range.overlaps(addresses()) && ledger_.table.find(range) == nullptr;
+  };
   Lock lock(ledger_.mutex);
-  allocator_.disown(lock, storage);
+  if (!is_free())
+    return false;
+  // Looking takes a millisecond or more, and most small storages are gone before it would matter.
+  lock.unlock();
+  const MemoryKind kind = range.size() >= 4 * kMiB ? classify(range) : MemoryKind::kUnknown;
+  lock.lock();
+  if (!is_free())
+    return false;
+  ledger_.table.add_adopted(range, kind);
+  return true;
 }
 
-void Arena::expose(Address address, Exposure exposure, bool is_about_to_be_used) {
+void Arena::disown(Address storage, bool keeps_bytes) {
+  Lock lock(ledger_.mutex);
+  Block* block = ledger_.table.find(AddressRange::sized(round_up(storage, system_page_size()), 1));
+  allocator_.disown(lock, *block, keeps_bytes);
+}
+
+void Arena::expose(AddressRange span, Exposure exposure, bool is_about_to_be_used) {
   Visit visit(ledger_, allocator_.pager());
-  Block* block = ledger_.table.find(AddressRange::sized(address, 1));
-  if (block == nullptr)
+  // The ends of an adopted storage are not part of its block.
+  Block* block =
+      ledger_.table.find_managed({span.begin, std::min(span.end, span.begin + system_page_size())});
+  if (block == nullptr || (!block->adopted_pages && !block->range.contains(span.begin)))
     return;
-  Pins pin;
-  pin.pin_made(ledger_, *block);
+  const Hold hold(ledger_, *block, span);
   std::vector<Page*> pages;
-  ledger_.table.for_pages(*block, block->range, [&](Page& page) {
+  ledger_.table.for_pages(*block, span, [&](Page& page) {
     page.exposure = std::max(page.exposure, exposure);
+    page.touch(ledger_.table.tick());
     if (!page.is(PageState::kUnused))
       pages.push_back(&page);
   });
   // If it does not fit, it works through the spill file's mapping.
-  if (is_about_to_be_used && ledger_.pinned <= ledger_.limit / 4 * 3)
+  if (is_about_to_be_used && ledger_.pinned + pages.size() * kPageSize <= ledger_.limit / 4 * 3)
     (void)allocator_.pager().bring_in(visit.lock, pages);
   ledger_.changed.wait(visit.lock, [&] {
     return std::none_of(pages.begin(), pages.end(), [](Page* page) { return page->in_transit(); });
   });
-  pin.release(ledger_);
 }
 
 void Arena::set_budget(std::optional<Bytes> budget) {

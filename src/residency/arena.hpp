@@ -53,10 +53,10 @@ public:
   void retire(ThreadState& thread);
 
   [[nodiscard]] bool adopt(AddressRange storage);
-  void disown(AddressRange storage);
+  void disown(Address storage, bool keeps_bytes);
 
-  /// Notes that the address of the block at `address` has left the framework.
-  void expose(Address address, Exposure exposure, bool is_about_to_be_used);
+  /// Notes that the addresses in `span` have left the framework. It may run past its block.
+  void expose(AddressRange span, Exposure exposure, bool is_about_to_be_used);
 
   /// Evicts down to a new budget. Throws `OutOfMemory`, and keeps the old one, if it cannot.
   void set_budget(std::optional<Bytes> budget);

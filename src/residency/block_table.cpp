@@ -37,14 +37,16 @@ Block& BlockTable::add(AddressRange range, Bytes requested) {
   return block;
 }
 
-Block& BlockTable::add_adopted(AddressRange range) {
+Block& BlockTable::add_adopted(AddressRange range, MemoryKind kind) {
   Block& block = add(range, range.size());
+  block.is_off_limits = kind == MemoryKind::kOffLimits;
   // NOLINTNEXTLINE(modernize-avoid-c-arrays)
   block.adopted_pages = std::make_unique<Page[]>(range.widened(kPageSize).size() / kPageSize);
   Address begin = range.begin;
   for_pages(block, range, [&](Page& page) {
     page.reset({begin, std::min(page_at(begin).end, range.end)}, PageState::kUnused);
     page.is_adopted = true;
+    page.kind = kind;
     // Whoever made this memory may still have its address.
     page.exposure = Exposure::kPointer;
     begin = page.range.end;

@@ -35,7 +35,8 @@ struct Page {
   std::atomic<std::uint64_t> last_use; ///< in ticks
   AddressRange range;                  ///< less than a whole page at the ends of adopted memory
   Copy copy;
-  std::uint32_t pins;
+  std::uint32_t pins;  ///< by operators, which count against the budget
+  std::uint32_t holds; ///< by a thread that only needs the page to keep still
   Exposure exposure;
   bool is_adopted;
   MemoryKind kind;   ///< if adopted
@@ -46,6 +47,7 @@ struct Page {
   [[nodiscard]] bool is(PageState wanted) const {
     return state.load(std::memory_order_relaxed) == wanted;
   }
+  [[nodiscard]] bool is_claimed() const { return pins != 0 || holds != 0; }
   [[nodiscard]] bool in_transit() const {
     return is(PageState::kLeaving) || is(PageState::kArriving) || is(PageState::kTrimming);
   }
@@ -59,6 +61,9 @@ struct Block {
   Bytes requested = 0; ///< zero for a slab
   History::Trail trail{};
   std::uint32_t pins = 0;
+  std::uint32_t holds = 0;
+  /// Adopted, but shared or being handed back: there only to keep others from adopting it.
+  bool is_off_limits = false;
   std::unique_ptr<Page[]> adopted_pages{}; // NOLINT(modernize-avoid-c-arrays)
 
   [[nodiscard]] bool is_slab() const { return requested == 0; }
@@ -88,11 +93,17 @@ public:
   [[nodiscard]] std::optional<std::uint64_t> revisited() const;
 
   Block& add(AddressRange range, Bytes requested);
-  Block& add_adopted(AddressRange range);
+  Block& add_adopted(AddressRange range, MemoryKind kind);
   void remove(const Block& block) { blocks_.erase(Address{block.range.end}); }
 
   /// The lowest block that overlaps `range`.
   [[nodiscard]] Block* find(AddressRange range);
+
+  /// The same, unless that block is off limits.
+  [[nodiscard]] Block* find_managed(AddressRange range) {
+    Block* const block = find(range);
+    return block != nullptr && !block->is_off_limits ? block : nullptr;
+  }
 
   /// Calls `visit` on each page under the part of `block` that lies in `span`.
   template <class Visit>
@@ -108,7 +119,8 @@ public:
   void for_all(Visit visit) const {
     for (const auto& entry : blocks_) {
       const Block& block = entry.second;
-      for_pages(block, block.range, [&](Page& page) { visit(page, block); });
+      if (!block.is_off_limits)
+        for_pages(block, block.range, [&](Page& page) { visit(page, block); });
     }
   }
 

@@ -18,7 +18,10 @@ Bytes machine_budget(Bytes held, Bytes available);
 /// A fixed limit, or one that follows what the machine can give.
 class Budget {
 public:
-  Budget(std::optional<Bytes> fixed, std::function<Bytes()> available)
+  /// What the machine has to spare besides `held`.
+  using Available = std::function<Bytes(Bytes held)>;
+
+  Budget(std::optional<Bytes> fixed, Available available)
       : fixed_(fixed), available_(std::move(available)) {}
 
   [[nodiscard]] std::optional<Bytes> fixed() const { return fixed_; }
@@ -27,7 +30,7 @@ public:
   /// Asks the machine, which takes some 50 µs.
   [[nodiscard]] Bytes read(Bytes held) {
     growth_ = 0;
-    return fixed_ ? *fixed_ : machine_budget(held, available_());
+    return fixed_ ? *fixed_ : machine_budget(held, available_(held));
   }
 
   /// Notes pages about to be taken from the system, and says whether it is time to `read` again.
@@ -35,7 +38,7 @@ public:
 
 private:
   std::optional<Bytes> fixed_;
-  std::function<Bytes()> available_;
+  Available available_;
   Bytes growth_ = 0;
 };
 

@@ -1,6 +1,7 @@
 #include "residency/collection_pacer.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace elbowroom {
 namespace {
@@ -21,6 +22,7 @@ Bytes stride(Bytes limit) {
 
 bool CollectionPacer::note_allocation(Bytes size, Bytes live, Bytes limit) {
   allocated_ += size;
+  height_ = std::max(height_, live);
   return live >= std::min(young_floor_ + stride(limit), full_mark(limit)) ||
          allocated_ >= kRoutineInterval;
 }
@@ -33,18 +35,20 @@ Bytes CollectionPacer::full_mark(Bytes limit) const {
 }
 
 Collection CollectionPacer::choose(Bytes live, Bytes limit, Seconds now) const {
-  return live >= full_mark(limit) || now >= next_routine_full_ ? Collection::kFull
-                                                               : Collection::kYoung;
+  return std::max(live, height_) >= full_mark(limit) || now >= next_routine_full_
+             ? Collection::kFull
+             : Collection::kYoung;
 }
 
 void CollectionPacer::record(const Outcome& outcome, Bytes limit) {
   const Bytes freed = outcome.live_before - std::min(outcome.live_before, outcome.live_after);
   const bool fruitful = freed >= stride(limit) / 4;
+  const Bytes height = std::max(std::exchange(height_, 0), outcome.live_after);
   allocated_ = 0;
-  young_floor_ = fruitful ? outcome.live_after : std::max(young_floor_, outcome.live_after);
+  young_floor_ = fruitful ? outcome.live_after : std::max(young_floor_, height);
   if (outcome.kind == Collection::kYoung)
     return;
-  full_floor_ = fruitful ? outcome.live_after : std::max(full_floor_, outcome.live_after);
+  full_floor_ = fruitful ? outcome.live_after : std::max(full_floor_, height);
   full_was_fruitful_ = fruitful;
   next_routine_full_ = outcome.end + (outcome.end - outcome.start) * kRoutineShare;
 }

@@ -42,6 +42,7 @@ private:
   Bytes full_floor_ = 0;
   bool full_was_fruitful_ = true;
   Bytes allocated_ = 0;
+  Bytes height_ = 0; ///< since the last collection, temporaries included
   Seconds next_routine_full_{30};
 };
 

@@ -79,9 +79,9 @@ private:
 
 /// Every page of a run belongs to one storage if any is adopted.
 bool may_replace(std::span<Transfer> run) {
-  if (run.front().adopted == MemoryKind::kUnknown) {
-    const auto mappings = read_mappings();
-    const MemoryKind kind = mappings ? classify(*mappings, extent_of(run)) : MemoryKind::kOffLimits;
+  const auto is_unknown = [](const Transfer& page) { return page.adopted == MemoryKind::kUnknown; };
+  if (std::any_of(run.begin(), run.end(), is_unknown)) {
+    const MemoryKind kind = classify(extent_of(run));
     for (Transfer& page : run)
       page.adopted = kind;
   }
@@ -156,12 +156,16 @@ void DiskTier::swap_for_file(Transfer& page) {
   const SpillFile::Piece piece = piece_of(page, page.range.begin);
   // Read-ahead for a neighbour may have cached what the slot held before.
   file_.uncache(piece.offset, piece.memory.size());
-  page.frame_is_backed = page.frame != 0 && features_.page_moves &&
-                         protect(page.range, PROT_NONE) &&
-                         pages_.lift(page.range.begin, page.frame);
-  if (page.frame_is_backed)
-    insist([&] { return file_.map(piece); });
-  page.done = page.frame_is_backed || file_.map(piece);
+  if (page.frame == 0 || !protect(page.range, PROT_NONE) ||
+      !pages_.lift(page.range.begin, page.frame)) {
+    page.done = file_.map(piece);
+    return;
+  }
+  insist([&] { return file_.map(piece); });
+  page.done = true;
+  page.frame_is_backed = protect(page_at(page.frame), PROT_READ | PROT_WRITE);
+  if (!page.frame_is_backed)
+    pages_.release(page_at(page.frame));
 }
 
 void DiskTier::restore(std::span<Transfer> run) {
@@ -218,8 +222,11 @@ void DiskTier::discard(Slot slot) {
 
 /// Memory that came from a file can stay mapped from ours, which spares reading in a whole model
 /// only to drop it. `malloc` counts on its own memory being anonymous, so that is read back.
-void DiskTier::hand_back(Transfer& page) {
-  if (page.adopted == MemoryKind::kAnonymous) {
+void DiskTier::hand_back(Transfer& page, bool keeps_bytes) {
+  page.done = false;
+  if (!keeps_bytes) {
+    page.done = pages_.back(page.range);
+  } else if (page.adopted != MemoryKind::kPrivateFile) {
     const Buffer buffer(features_);
     page.frame = buffer.address();
     if (buffer)

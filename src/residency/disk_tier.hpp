@@ -18,7 +18,7 @@ public:
   void restore(std::span<Transfer> run) override;
   void discard(Slot slot) override;
   void unmap(AddressRange page) override { pages_.release(page); }
-  void hand_back(Transfer& page) override;
+  void hand_back(Transfer& page, bool keeps_bytes) override;
 
   [[nodiscard]] bool may_have_strays() override;
   [[nodiscard]] Strays find_strays(AddressRange range) const override;

@@ -146,7 +146,7 @@ void Mover::vacate(Page& page) {
   page.reset({}, PageState::kUnused);
 }
 
-void Mover::hand_back(Lock& lock, Page& page) {
+void Mover::hand_back(Lock& lock, Page& page, bool keeps_bytes) {
   const Bytes size = page.range.size();
   if (page.is(PageState::kUnused) || page.is(PageState::kOffLimits))
     return;
@@ -160,7 +160,7 @@ void Mover::hand_back(Lock& lock, Page& page) {
     ledger_.totals.on_disk -= size;
     Transfer transfer = transfer_of(page);
     carry(lock, {&page}, {&transfer, 1}, PageState::kTrimming,
-          [&](auto pages) { tier_->hand_back(pages.front()); });
+          [&](auto pages) { tier_->hand_back(pages.front(), keeps_bytes); });
     ledger_.totals.restored += transfer.traffic;
   }
   page.reset(page.range, PageState::kUnused);

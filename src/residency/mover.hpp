@@ -29,8 +29,8 @@ public:
   /// Lets go of an idle page that no block touches any more.
   void vacate(Page& page);
 
-  /// Hands an idle adopted page back to its owner, with the right bytes at its address.
-  void hand_back(Lock& lock, Page& page);
+  /// Hands an idle adopted page back to its owner.
+  void hand_back(Lock& lock, Page& page, bool keeps_bytes);
 
   /// Frees the slots of pages that are resident too. False if there were none.
   bool discard_spare_copies();

@@ -154,7 +154,8 @@ std::optional<Pager::Job> Pager::take_run(Planner::Tasks& tasks, PageState state
   for (; !tasks.empty() && run.size() * kPageSize < std::min(most, kLongestRun);
        tasks.pop_front()) {
     Page& page = *tasks.front().page;
-    const bool may_move = page.is(state) && page.pins == 0 && (inside_ > 0 || !is_delicate(page));
+    const bool may_move =
+        page.is(state) && !page.is_claimed() && (inside_ > 0 || !is_delicate(page));
     if (!run.empty() && (!may_move || !continues(run, &page)))
       break;
     if (!may_move)
@@ -187,7 +188,7 @@ void Pager::perform(Lock& lock, const Job& job) {
   const bool done = job.is_eviction ? mover_.evict(lock, job.run) : mover_.restore(lock, job.run);
   delicate_jobs_ -= delicate;
 
-  if (done && job.is_eviction && !std::exchange(has_spilled_, true))
+  if (ledger_.totals.on_disk > 0 && !std::exchange(has_spilled_, true))
     notify_("the budget of " + format_size(ledger_.limit) + " is full; spilling to " +
             mover_.tier()->location());
   if (done || (job.is_eviction && mover_.discard_spare_copies()))

@@ -13,6 +13,18 @@ AddressRange common_part(AddressRange a, AddressRange b) {
 
 } // namespace
 
+Hold::Hold(Ledger& ledger, Block& block, AddressRange span)
+    : ledger_(ledger), block_(block), span_(span) {
+  ++block_.holds;
+  ledger_.table.for_pages(block_, span_, [](Page& page) { ++page.holds; });
+}
+
+Hold::~Hold() {
+  --block_.holds;
+  ledger_.table.for_pages(block_, span_, [](Page& page) { --page.holds; });
+  ledger_.changed.notify_all();
+}
+
 void Pins::pin(Ledger& ledger, Block& block, AddressRange span, bool is_made) {
   Bytes added = 0;
   ledger.table.for_pages(block, span, [&](Page& page) {
@@ -42,7 +54,7 @@ void Pins::pin_operands(Ledger& ledger, std::span<const Operand> operands) {
   for (const bool large : {true, false}) {
     for (const Operand& operand : operands) {
       Block* block = (operand.span.size() >= kSmallestAlwaysPinned) == large
-                         ? ledger.table.find(operand.span)
+                         ? ledger.table.find_managed(operand.span)
                          : nullptr;
       if (block == nullptr)
         continue;
@@ -68,7 +80,15 @@ void Pins::pin_made(Ledger& ledger, Block& block) {
   peak_made_bytes_ = std::max(peak_made_bytes_, made_bytes_);
 }
 
+bool Pins::has(const Block& block) const {
+  return std::any_of(pins_.begin(), pins_.end(),
+                     [&](const Pin& pin) { return pin.block == &block; });
+}
+
 void Pins::forget(Ledger& ledger, const Block& block) {
+  if (!has(block))
+    return;
+  std::erase_if(pages_, [&](const Page* page) { return page->range.overlaps(block.range); });
   std::erase_if(pins_, [&](const Pin& pin) {
     if (pin.block != &block)
       return false;
@@ -89,7 +109,7 @@ void Pins::release(Ledger& ledger) {
 std::span<const History::Use> Pins::uses(Ledger& ledger, std::span<const Operand> operands) {
   uses_.clear();
   for (const Operand& operand : operands) {
-    Block* block = ledger.table.find(operand.span);
+    Block* block = ledger.table.find_managed(operand.span);
     if (block == nullptr || block->is_slab())
       continue;
     if (operand.span.size() >= block->range.size() / 4)

@@ -5,6 +5,20 @@
 
 namespace elbowroom {
 
+/// Keeps the pager from starting a transfer on part of a block. Made and destroyed under the lock.
+class Hold {
+public:
+  Hold(Ledger& ledger, Block& block, AddressRange span);
+  Hold(const Hold&) = delete;
+  Hold& operator=(const Hold&) = delete;
+  ~Hold();
+
+private:
+  Ledger& ledger_;
+  Block& block_;
+  AddressRange span_;
+};
+
 /// What one operator holds in memory: its operands, and the blocks it has made. Every call needs
 /// the ledger's lock held.
 class Pins {
@@ -15,6 +29,8 @@ public:
   /// left where they are, to be reached through the spill file's mapping.
   void pin_operands(Ledger& ledger, std::span<const Operand> operands);
   void pin_made(Ledger& ledger, Block& block);
+
+  [[nodiscard]] bool has(const Block& block) const;
 
   /// For a block that is being freed.
   void forget(Ledger& ledger, const Block& block);

@@ -34,7 +34,7 @@ std::vector<Planner::Candidate> Planner::survey() const {
   const Block* surveyed = nullptr;
   std::optional<History::Expectation> expected;
   table_.for_all([&](Page& page, const Block& block) {
-    if (page.pins != 0 || page.is(PageState::kUnused) || page.is(PageState::kOffLimits))
+    if (page.is_claimed() || page.is(PageState::kUnused) || page.is(PageState::kOffLimits))
       return;
     if (std::exchange(surveyed, &block) != &block)
       expected = history_.expect(block.trail);
@@ -124,7 +124,7 @@ void Planner::clear() {
 Planner::Tasks& Planner::pruned(Tasks& tasks, PageState state) const {
   while (!tasks.empty()) {
     const Page& page = *tasks.front().page;
-    if (page.is(state) && page.pins == 0 &&
+    if (page.is(state) && !page.is_claimed() &&
         page.last_use.load(std::memory_order_relaxed) <= planned_at_)
       break;
     tasks.pop_front();

@@ -63,7 +63,7 @@ public:
   virtual void unmap(AddressRange page) = 0;
 
   /// Leaves a spilled adopted page as its owner expects to find it, and takes over its copy.
-  virtual void hand_back(Transfer& page) = 0;
+  virtual void hand_back(Transfer& page, bool keeps_bytes) = 0;
 
   /// Cheap, and false when no spilled page can have been touched since it was last asked.
   [[nodiscard]] virtual bool may_have_strays() = 0;

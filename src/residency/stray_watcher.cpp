@@ -64,12 +64,13 @@ bool StrayWatcher::sweep(Lock& lock) {
   const auto before = std::exchange(sightings_, {});
   Bytes total = 0;
   for (const auto& [range, strays] : pages) {
-    const Block* block = strays.read + strays.written > 0 ? ledger_.table.find(range) : nullptr;
+    const Block* block =
+        strays.read + strays.written > 0 ? ledger_.table.find_managed(range) : nullptr;
     if (block == nullptr)
       continue;
     Page* page = nullptr;
     ledger_.table.for_pages(*block, range, [&](Page& each) { page = &each; });
-    if (!page->is(PageState::kSpilled) || page->pins != 0)
+    if (!page->is(PageState::kSpilled) || page->is_claimed())
       continue;
     total += strays.read + strays.written;
     if (!pager_.is_paused() && has_settled(range, strays, before))

@@ -46,6 +46,8 @@ struct ThreadState {
   Operation* operation = nullptr;
   /// Whether that operator holds pins. One that cannot run short does not trouble to.
   bool is_admitted = false;
+  /// Whether it is waiting for its pinned pages, and so has pointers to them.
+  bool is_bringing_in = false;
   History::Time time = 0;
   std::vector<Operand> operands;
   Pins pins;

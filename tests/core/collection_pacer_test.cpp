@@ -49,6 +49,18 @@ TEST(CollectionPacer, AProgramWithoutGarbageSoonStopsPaying) {
   EXPECT_LE(program.full_collections, 2);
 }
 
+TEST(CollectionPacer, AnOperatorsTemporariesAreNotTakenForGarbageTwice) {
+  CollectionPacer pacer;
+  int collections = 0;
+  for (int call = 0; call < 10; ++call) {
+    if (!pacer.note_allocation(200 * kMiB, 200 * kMiB, kGiB))
+      continue;
+    pacer.record({pacer.choose(0, kGiB, {}), 0, 0, {}, {}}, kGiB);
+    ++collections;
+  }
+  EXPECT_EQ(collections, 1);
+}
+
 TEST(CollectionPacer, YoungGarbageNeedsNoFullCollection) {
   Program program{20 * kGiB};
   program.allocate(20 * kGiB, Program::Fate::kYoungGarbage);

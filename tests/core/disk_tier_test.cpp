@@ -173,16 +173,34 @@ TEST_P(DiskTierTest, AnonymousMemoryIsHandedBackAnonymous) {
       .range = AddressRange::sized(begin, kMiB), .copy = {}, .adopted = MemoryKind::kUnknown};
   fill(memory.range(), 1);
   ASSERT_TRUE(evict(part) && restore(part) && evict(part));
-  tier.hand_back(part);
+  tier.hand_back(part, true);
   EXPECT_TRUE(holds(memory.range(), 1));
   ASSERT_TRUE(advise(part.range, MADV_DONTNEED));
   EXPECT_EQ(words_of(part.range).front(), 0);
 }
 
+TEST_P(DiskTierTest, EveryPageOfARunIsLookedAt) {
+  ASSERT_TRUE(pages.back(page_at(base + kPageSize)));
+  std::array run{
+      Transfer{.range = page.range, .copy = {}, .adopted = MemoryKind::kAnonymous},
+      Transfer{.range = page_at(base + kPageSize), .copy = {}, .adopted = MemoryKind::kUnknown}};
+  tier.evict(run);
+  EXPECT_EQ(run[1].adopted, MemoryKind::kAnonymous);
+}
+
+TEST_P(DiskTierTest, MemoryAboutToBeFreedIsNotReadBack) {
+  page.adopted = MemoryKind::kAnonymous;
+  ASSERT_TRUE(evict(page));
+  tier.hand_back(page, false);
+  EXPECT_EQ(PageInspector::in_memory(page.range), 0);
+  EXPECT_EQ(classify(page.range), MemoryKind::kAnonymous);
+  EXPECT_EQ(fill_file(5), 4);
+}
+
 TEST_P(DiskTierTest, AnAbandonedSlotIsReusedOnlyOnceItIsUnmapped) {
   page.adopted = MemoryKind::kPrivateFile;
   ASSERT_TRUE(evict(page));
-  tier.hand_back(page);
+  tier.hand_back(page, true);
   EXPECT_EQ(fill_file(5), 3);
   EXPECT_TRUE(holds(page.range, 1));
   pages.release(page.range);

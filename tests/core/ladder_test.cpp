@@ -96,7 +96,7 @@ TEST_F(LadderTest, FollowsTheMachineAsOthersTakeItsMemory) {
   Bytes others = 0;
   FakePages own_pages;
   Arena following(own_pages, nullptr, collector,
-                  {.available = [&] { return 2 * kGiB - others - own_pages.held(); }});
+                  {.available = [&](Bytes held) { return 2 * kGiB - others - held; }});
   (void)following.allocate(thread, 512 * kMiB);
   others = kGiB;
   EXPECT_THROW((void)following.allocate(thread, 512 * kMiB), OutOfMemory);

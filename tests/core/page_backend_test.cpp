@@ -111,6 +111,12 @@ TEST_P(PageBackendTest, KeepsAPageThatWasHiddenFromChildren) {
   EXPECT_EXIT(_exit(static_cast<int>(subject.load(page(0)))), ::testing::ExitedWithCode(5), "");
 }
 
+TEST_P(PageBackendTest, LeavesAChildNoHoleWhereAPageIsHidden) {
+  ASSERT_TRUE(pages.back(page_at(page(0))));
+  pages.set_inherited(page_at(page(0)), false);
+  EXPECT_EXIT((subject.load(page(0)), _exit(0)), ::testing::ExitedWithCode(0), "");
+}
+
 INSTANTIATE_TEST_SUITE_P(
     Every, PageBackendTest,
     ::testing::Values(Maker{"host", [] { return host(""); }},

@@ -5,6 +5,7 @@
 #include "residency/spill_folder.hpp"
 #include "support.hpp"
 
+#include <sys/mman.h>
 #include <sys/wait.h>
 
 #include <random>
@@ -135,7 +136,7 @@ TEST_P(SpillingTest, ExposedBlocksAreNeverProtectedBetweenOperators) {
   Ranges blocks;
   for (std::uint64_t index = 0; index < 10; ++index) {
     blocks.push_back(make(thread, 6 * kMiB, index));
-    arena.expose(blocks.back().begin, Exposure::kPointer, false);
+    arena.expose(blocks.back(), Exposure::kPointer, false);
   }
   for (std::size_t round = 0; round < 100; ++round) {
     (void)check(thread, blocks[round % blocks.size()], 0);
@@ -157,10 +158,44 @@ TEST_P(SpillingTest, AdoptedMemoryCountsSpillsAndIsHandedBackWhole) {
   EXPECT_GT(arena.statistics().on_disk, 16 * kMiB);
   EXPECT_TRUE(check(thread, storage, 2));
   push_out();
-  arena.disown(storage);
+  arena.disown(storage.begin, true);
   EXPECT_TRUE(holds(memory.range(), 1));
   const Statistics figures = arena.statistics();
   EXPECT_EQ(figures.adopted + figures.live + figures.in_use + figures.on_disk, 0);
+}
+
+TEST_P(SpillingTest, AdoptedMemoryCanBeHandedBackWhileAnotherThreadUsesIt) {
+  const ScratchMapping memory(20 * kMiB);
+  fill(memory.range(), 1);
+  for (int round = 0; round < 10; ++round) {
+    ASSERT_TRUE(arena.adopt(memory.range()) && check(thread, memory.range(), 1));
+    push_out();
+    std::thread user([&] {
+      ThreadState state;
+      EXPECT_TRUE(check(state, memory.range(), 1));
+    });
+    std::this_thread::sleep_for(std::chrono::milliseconds(round));
+    arena.disown(memory.range().begin, true);
+    user.join();
+    const Statistics figures = arena.statistics();
+    ASSERT_EQ(figures.adopted + figures.in_use + figures.on_disk, 0);
+  }
+}
+
+TEST_P(SpillingTest, ASharedOperandTakesNoneOfTheBudget) {
+  void* const shared = ::mmap(nullptr, 30 * kMiB, PROT_READ, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  const AddressRange storage = AddressRange::sized(address_of(shared), 30 * kMiB);
+  ASSERT_TRUE(arena.adopt(storage));
+  EXPECT_NO_THROW((void)make(thread, 30 * kMiB, 0, {storage}));
+  arena.disown(storage.begin, true);
+  ::munmap(shared, storage.size());
+}
+
+TEST_P(SpillingTest, AnAliasOfASliceBringsBackOnlyTheSlice) {
+  const AddressRange block = make(thread, 30 * kMiB, 0);
+  push_out();
+  arena.expose(AddressRange::sized(block.begin + 10 * kMiB, kMiB), Exposure::kAlias, true);
+  EXPECT_LE(arena.statistics().restored, kPageSize);
 }
 
 TEST_P(SpillingTest, AChildForkedAmidTransfersSeesItsOwnBytes) {

@@ -72,9 +72,11 @@ public:
   virtual void run(Operation& operation) = 0;
 
   /// Brings memory from another allocator under the budget, where it lies. If this returns true,
-  /// `disown` must be called with the same range before the memory is freed.
+  /// `disown` must be called with its start before the memory is freed.
   [[nodiscard]] virtual bool adopt(AddressRange storage) = 0;
-  virtual void disown(AddressRange storage) = 0;
+
+  /// `keeps_bytes` is false when nothing else can still be using the memory.
+  virtual void disown(Address storage, bool keeps_bytes) = 0;
 
 protected:
   ~Runtime() = default;

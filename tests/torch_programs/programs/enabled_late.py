@@ -7,6 +7,7 @@ from support import MIB, ON_STOCK, noise, note, push_out, stats, train_wide_net,
 
 torch.manual_seed(0)
 early_net = wide_net(32)
+early_original = torch.rand(1_000_000)
 early_tensors = [torch.rand(size) for size in (1, 1000, 100_000, 5_000_000)]
 
 if not ON_STOCK:
@@ -32,6 +33,14 @@ def early_tensors_grown_and_freed():
     grown = [tensor.resize_(len(tensor) + 1000)[:-1000] for tensor in early_tensors[1::2]]
     early_tensors.clear()
     return sums, grown, [noise(8) for _ in range(10)]
+
+
+def early_tensor_cloned_lazily():
+    before = early_original + 1
+    clone = early_original._lazy_clone()
+    push_out()
+    del clone
+    return before, early_original.add_(1)
 
 
 def tighter_for_a_while():
