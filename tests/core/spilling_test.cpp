@@ -198,6 +198,19 @@ TEST_P(SpillingTest, AnAliasOfASliceBringsBackOnlyTheSlice) {
   EXPECT_LE(arena.statistics().restored, kPageSize);
 }
 
+TEST_P(SpillingTest, AForkWaitsUntilNoPageIsProtected) {
+  const AddressRange block = make(thread, 40 * kMiB, 0);
+  for (int round = 0; round < 5; ++round) {
+    ASSERT_TRUE(check(thread, block, 0));
+    std::thread evictor([this] { push_out(); });
+    std::this_thread::sleep_for(std::chrono::milliseconds(2 + round));
+    arena.before_fork();
+    EXPECT_NE(classify(block), MemoryKind::kOffLimits);
+    arena.after_fork();
+    evictor.join();
+  }
+}
+
 TEST_P(SpillingTest, AChildForkedAmidTransfersSeesItsOwnBytes) {
   Ranges blocks;
   for (std::uint64_t index = 0; index < 12; ++index)
