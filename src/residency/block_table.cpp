@@ -12,7 +12,8 @@ void Page::reset(AddressRange new_range, PageState new_state) {
   range = new_range;
   copy = {};
   exposure = Exposure::kNone;
-  was_restored = is_on_trial = is_inherited = false;
+  restores = 0;
+  is_on_trial = is_inherited = false;
   state.store(new_state, std::memory_order_relaxed);
 }
 

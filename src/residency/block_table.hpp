@@ -39,10 +39,10 @@ struct Page {
   std::uint32_t holds; ///< by a thread that only needs the page to keep still
   Exposure exposure;
   bool is_adopted;
-  MemoryKind kind;   ///< if adopted
-  bool was_restored; ///< so it is long-lived
-  bool is_on_trial;  ///< read ahead, and not used since
-  bool is_inherited; ///< shared with a forked child
+  MemoryKind kind;       ///< if adopted
+  std::uint8_t restores; ///< up to 2, by which it has shown itself long-lived
+  bool is_on_trial;      ///< read ahead, and not used since
+  bool is_inherited;     ///< shared with a forked child
 
   [[nodiscard]] bool is(PageState wanted) const {
     return state.load(std::memory_order_relaxed) == wanted;

@@ -13,6 +13,8 @@
 namespace elbowroom {
 namespace {
 
+using Buffer = BufferPool::Buffer;
+
 AddressRange extent_of(std::span<const Transfer> run) {
   return {run.front().range.begin, run.back().range.end};
 }
@@ -62,21 +64,6 @@ private:
   bool holds_;
 };
 
-/// A page outside the arena, for the length of one transfer.
-class Buffer {
-public:
-  explicit Buffer(HostFeatures features) {
-    if (memory_ && features.huge_pages)
-      advise(page_at(address()), MADV_HUGEPAGE);
-  }
-
-  [[nodiscard]] Address address() const { return round_up(memory_.range().begin, kPageSize); }
-  explicit operator bool() const { return static_cast<bool>(memory_); }
-
-private:
-  ScratchMapping memory_{2 * kPageSize};
-};
-
 /// Every page of a run belongs to one storage if any is adopted.
 bool may_replace(std::span<Transfer> run) {
   const auto is_unknown = [](const Transfer& page) { return page.adopted == MemoryKind::kUnknown; };
@@ -92,7 +79,7 @@ bool may_replace(std::span<Transfer> run) {
 
 DiskTier::DiskTier(HostPages& pages, HostFeatures features, SpillSettings settings)
     : pages_(pages), features_(features), inspector_(features.pagemap),
-      file_(std::move(settings), features.direct_io) {}
+      buffers_(features.huge_pages), file_(std::move(settings), features.direct_io) {}
 
 void DiskTier::evict(std::span<Transfer> run) {
   if (!may_replace(run))
@@ -109,13 +96,14 @@ std::span<Transfer> DiskTier::write_out(std::span<Transfer> run) {
   std::size_t count = 0;
   for (Slot neighbour = kNoSlot; count < run.size(); neighbour = run[count++].copy.slot) {
     Transfer& page = run[count];
-    const Fingerprint current = page.wants_fingerprint ? fingerprint(page.range) : 0;
-    if (page.wants_fingerprint && is_current(page, current)) {
-      page.copy = {page.copy.slot, true, current};
+    const bool hashes = page.wants_fingerprint || page.copy.has_fingerprint;
+    const Fingerprint current = hashes ? fingerprint(page.range) : 0;
+    if (is_current(page, current)) {
+      page.copy = {page.copy.slot, hashes, current};
       continue;
     }
     drop_copy(page.copy);
-    page.copy = {file_.claim(neighbour), page.wants_fingerprint, current};
+    page.copy = {file_.claim(neighbour), hashes, current};
     if (page.copy.slot == kNoSlot || (page.adopted && !write_through_buffer(page))) {
       drop_copy(page.copy);
       break;
@@ -133,11 +121,11 @@ std::span<Transfer> DiskTier::write_out(std::span<Transfer> run) {
   return {};
 }
 
-/// Without a fingerprint this costs a read, once in a page's life, which does not wear the disk.
+/// Without a fingerprint this costs a read, which does not wear the disk.
 bool DiskTier::is_current(const Transfer& page, Fingerprint current) {
   if (page.copy.slot == kNoSlot || page.copy.has_fingerprint)
     return page.copy.slot != kNoSlot && page.copy.fingerprint == current;
-  const Buffer buffer(features_);
+  const Buffer buffer(buffers_);
   return buffer && file_.read(std::array{piece_of(page, buffer.address())}) &&
          std::memcmp(pointer_to(buffer.address()), pointer_to(page.range.begin),
                      page.range.size()) == 0;
@@ -145,7 +133,7 @@ bool DiskTier::is_current(const Transfer& page, Fingerprint current) {
 
 /// Adopted memory may be mapped from a file, this one even, and direct I/O must not fault on that.
 bool DiskTier::write_through_buffer(const Transfer& page) {
-  const Buffer buffer(features_);
+  const Buffer buffer(buffers_);
   if (!buffer)
     return file_.fail("getting a buffer");
   std::memcpy(pointer_to(buffer.address()), pointer_to(page.range.begin), page.range.size());
@@ -227,10 +215,11 @@ void DiskTier::hand_back(Transfer& page, bool keeps_bytes) {
   if (!keeps_bytes) {
     page.done = pages_.back(page.range);
   } else if (page.adopted != MemoryKind::kPrivateFile) {
-    const Buffer buffer(features_);
+    Buffer buffer(buffers_);
     page.frame = buffer.address();
     if (buffer)
       restore({&page, 1});
+    buffer.spoil();
   }
   if (page.done)
     drop_copy(page.copy);
@@ -278,7 +267,7 @@ void DiskTier::drop_strays(Transfer& page) {
 
 /// Written bytes go to a new slot, since a forked child may be reading the old one.
 void DiskTier::remap_with_strays(Transfer& page) {
-  const Buffer buffer(features_);
+  const Buffer buffer(buffers_);
   if (!buffer || !file_.read(std::array{piece_of(page, buffer.address())}))
     return;
   const Freeze freeze({&page, 1}, file_);

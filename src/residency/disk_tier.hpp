@@ -2,6 +2,7 @@
 
 #include "pages/host_pages.hpp"
 #include "pages/page_inspector.hpp"
+#include "residency/buffer_pool.hpp"
 #include "residency/spill_file.hpp"
 
 namespace elbowroom {
@@ -43,6 +44,7 @@ private:
   HostPages& pages_;
   HostFeatures features_;
   PageInspector inspector_;
+  BufferPool buffers_;
   SpillFile file_;
   long major_faults_ = 0;
   Bytes least_resident_ = SIZE_MAX;

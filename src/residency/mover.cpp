@@ -8,7 +8,7 @@ namespace {
 Transfer transfer_of(const Page& page) {
   return {.range = page.range,
           .copy = page.copy,
-          .wants_fingerprint = page.was_restored,
+          .wants_fingerprint = page.restores == 2,
           .adopted = page.is_adopted ? std::optional(page.kind) : std::nullopt};
 }
 
@@ -117,7 +117,7 @@ void Mover::finish_restore(Page& page, const Transfer& transfer) {
   cache.return_spot(transfer.frame);
   cache.count_departure(kPageSize - page.range.size());
   ledger_.totals.on_disk -= page.range.size();
-  page.was_restored = true;
+  page.restores += page.restores < 2 ? 1 : 0;
   become_resident(page);
 }
 
