@@ -1,6 +1,7 @@
 // `elbowroom._core`. Its types are in python/elbowroom/_core.pyi.
 
 #include "api/process_runtime.hpp"
+#include "bindings.hpp"
 #include "exposure_hooks.hpp"
 #include "interpreter.hpp"
 #include "pages/machine_memory.hpp"
@@ -120,4 +121,6 @@ NB_MODULE(_core, module) { // NOLINT(performance-unnecessary-value-param)
   module.def("trim", [] { runtime().trim(); });
   module.def("stats", statistics);
   module.def("detach_interpreter", [] { interpreter().detach(); });
+  bind_explain(module);
+  bind_replay(module);
 }

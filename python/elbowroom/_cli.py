@@ -15,7 +15,9 @@ from elbowroom._messages import BAD_INPUT, SetupError, say
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import NoReturn
+    from typing import Any, NoReturn
+
+_INTERRUPTED = 130
 
 _VALUE_FLAGS = {
     "--budget": ("SIZE", "the most memory that tensors may hold (default: what the machine has)"),
@@ -35,14 +37,35 @@ def main() -> int:
     try:
         own, program = _split(sys.argv[1:])
         options = vars(_parser().parse_args(own))
-        if options.pop("command") == "run":
-            _run(options, program)
-        from elbowroom._doctor import examine
-
-        return examine()
+        return _dispatch(options.pop("command"), options, program)
     except (ValueError, SetupError) as error:
         say(str(error))
         return BAD_INPUT
+
+
+def _dispatch(command: str, options: dict[str, Any], program: list[str]) -> int:
+    if command == "run":
+        _run(options, program)
+    if command == "doctor":
+        from elbowroom._doctor import examine
+
+        return examine()
+    try:
+        if command == "explain":
+            from elbowroom._explain.command import explain
+
+            explain(**options)
+        else:
+            from elbowroom._explain.replay import replay
+
+            replay(**options)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader, such as `head`, has seen enough. Python would flush again on its way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    return 0
 
 
 def _parser() -> _Parser:
@@ -69,8 +92,20 @@ def _parser() -> _Parser:
     run.add_argument(
         "--no-spill", dest="spill", action="store_false", help="never write tensors to disk"
     )
-    purpose = "build the PyTorch adapter, test this machine and say what works"
-    commands.add_parser("doctor", help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.")
+
+    def add_command(name: str, purpose: str) -> argparse.ArgumentParser:
+        sentence = f"{purpose[0].upper()}{purpose[1:]}."
+        return commands.add_parser(name, help=purpose, description=sentence, allow_abbrev=False)
+
+    explain = add_command("explain", "say where the memory went, and what to change")
+    replay = add_command("replay", "say what elbowroom's heap would have reserved")
+    for command in (explain, replay):
+        command.add_argument(
+            "file", metavar="FILE", help="a trace from `run --trace`, or a PyTorch memory snapshot"
+        )
+        command.add_argument("--json", dest="as_json", action="store_true", help="print JSON")
+    explain.add_argument("--html", metavar="FILE.html", help="write a report to this file too")
+    add_command("doctor", "build the PyTorch adapter, test this machine and say what works")
     return parser
 
 

@@ -1,0 +1,57 @@
+#include "frame_kinds.hpp"
+
+#include <algorithm>
+#include <string>
+
+namespace elbowroom {
+namespace {
+
+using trace::Activity;
+
+struct Sign {
+  std::string_view file; ///< part of its path
+  std::string_view function; ///< any, if empty
+  Activity activity;
+};
+
+constexpr std::array kSigns{
+    Sign{"/torch/optim/", "", Activity::kOptimizer},
+    Sign{"/torch/autograd/__init__.py", "backward", Activity::kBackward},
+    Sign{"/torch/autograd/__init__.py", "grad", Activity::kBackward},
+    Sign{"/torch/nn/parameter.py", "", Activity::kMakingParameters},
+    Sign{"/torch/nn/modules/", "__init__", Activity::kMakingParameters},
+    Sign{"/torch/nn/modules/module.py", "_apply", Activity::kMakingParameters},
+    Sign{"/torch/serialization.py", "", Activity::kLoading},
+    Sign{"/safetensors/", "", Activity::kLoading},
+    Sign{"/transformers/modeling_utils.py", "from_pretrained", Activity::kLoading},
+    Sign{"/copy.py", "deepcopy", Activity::kLoading},
+};
+
+std::string with_slashes(std::string_view file) {
+  std::string path = "/" + std::string(file);
+  std::replace(path.begin(), path.end(), '\\', '/');
+  return path;
+}
+
+bool contains(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
+}
+
+} // namespace
+
+bool is_users_file(std::string_view file) {
+  const std::string path = with_slashes(file);
+  return !file.empty() && !file.starts_with("<frozen") && !contains(path, "/site-packages/") &&
+         !contains(path, "/dist-packages/") && !contains(path, "/lib/python3") &&
+         !contains(path, "/lib64/python3") && !contains(path, "/torchinductor_");
+}
+
+Activity activity_of(std::string_view file, std::string_view function) {
+  const std::string path = with_slashes(file);
+  for (const Sign& sign : kSigns)
+    if ((sign.function.empty() || sign.function == function) && contains(path, sign.file))
+      return sign.activity;
+  return Activity::kNone;
+}
+
+} // namespace elbowroom

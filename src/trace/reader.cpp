@@ -1,0 +1,246 @@
+#include "trace/reader.hpp"
+
+#include "trace/crc.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+namespace elbowroom::trace {
+namespace {
+
+constexpr Bytes kBufferSize = kMiB;
+constexpr Bytes kLargestSize = Bytes{1} << 56U;
+constexpr std::size_t kMostDevices = 1024;
+
+[[noreturn]] void unreadable() {
+  throw BadTrace("cannot be read: " + error_text(errno));
+}
+
+/// Short only at the end of the file.
+Bytes read_at(const Descriptor& file, Bytes offset, void* into, Bytes size) {
+  Bytes done = 0;
+  while (done < size) {
+    const ssize_t count = ::pread(file.get(), static_cast<char*>(into) + done, size - done,
+                                  static_cast<off_t>(offset + done));
+    if (count == 0)
+      break;
+    if (count < 0 && errno != EINTR)
+      unreadable();
+    done += static_cast<Bytes>(std::max<ssize_t>(count, 0));
+  }
+  return done;
+}
+
+} // namespace
+
+Reader::Reader(const std::string& path, Progress progress, Bytes most)
+    : file_(::open(path.c_str(), O_RDONLY | O_CLOEXEC)), progress_(std::move(progress)),
+      buffer_(kBufferSize) {
+  if (!file_)
+    unreadable();
+  at_ = end_ = refill_at_ = unchecked_ = buffer_.data();
+  read_header(most);
+}
+
+void Reader::read_header(Bytes most) {
+  Header header{};
+  const Bytes size = read_at(file_, 0, &header, sizeof header);
+  if (size == 0)
+    throw BadTrace("is empty");
+  if (!kMagic.starts_with(std::string_view(header.magic.data(), std::min(size, kMagic.size()))))
+    throw BadTrace("is not an elbowroom trace");
+  if (size < sizeof header)
+    throw BadTrace("ends inside its header, and holds nothing");
+  if (header.version == 0 || header.reserved != 0 || header.length < sizeof header)
+    throw BadTrace("is damaged: its header is malformed");
+  if (header.version > kTraceVersion)
+    throw BadTrace("has trace format " + std::to_string(header.version) +
+                   ", and this release reads up to " + std::to_string(kTraceVersion) +
+                   "; upgrade elbowroom");
+  struct stat status {};
+  if (::fstat(file_.get(), &status) != 0)
+    unreadable();
+  is_cut_short_ = static_cast<Bytes>(status.st_size) < header.length;
+  length_ = std::min({header.length, static_cast<Bytes>(status.st_size), most});
+}
+
+/// Leaves a whole event in the buffer, unless the file ends first. False at the end.
+bool Reader::refill() {
+  if (buffer_offset_ + (end_ - buffer_.data()) < length_) {
+    crc_ = crc32(crc_, {unchecked_, at_});
+    buffer_offset_ = length();
+    const Bytes wanted = std::min(kBufferSize, length_ - buffer_offset_);
+    const Bytes size = read_at(file_, buffer_offset_, buffer_.data(), wanted);
+    if (size < wanted)
+      throw BadTrace("shrank while it was being read");
+    at_ = unchecked_ = buffer_.data();
+    end_ = at_ + size;
+    refill_at_ = buffer_offset_ + size < length_ ? end_ - kLongestEvent : end_;
+    if (progress_)
+      progress_(static_cast<double>(buffer_offset_) / static_cast<double>(length_));
+  }
+  return at_ < end_;
+}
+
+void Reader::reject(const char* fault) const {
+  throw BadTrace("is damaged: it has " + std::string(fault) + " at byte " +
+                 std::to_string(length()));
+}
+
+void Reader::expect_text(TextId text) const {
+  expect(text < catalogue_.texts.size(), "an undefined name");
+}
+void Reader::expect_stack(StackId stack) const {
+  expect(stack < catalogue_.stacks.size(), "an undefined stack");
+}
+void Reader::expect_device(DeviceId device) const {
+  expect(device < catalogue_.devices.size(), "an undefined device");
+}
+void Reader::expect_block(Slot slot) const {
+  expect(slot < sizes_.size() && sizes_[slot] != 0, "a block that was never allocated");
+}
+void Reader::expect_size(Bytes size) const {
+  expect(size < kLargestSize, "an impossible size");
+}
+
+void Reader::accept(const Start& event) {
+  expect_text(event.command);
+}
+
+void Reader::accept(const Text& event) {
+  catalogue_.texts.emplace_back(event.text);
+}
+
+void Reader::accept(const Frame& event) {
+  expect_stack(event.caller);
+  for (const TextId text : {event.file, event.function, event.module, event.source})
+    expect_text(text);
+  catalogue_.add(event);
+}
+
+void Reader::accept(const Device& event) {
+  expect_text(event.name);
+  expect(catalogue_.devices.size() < kMostDevices, "too many devices");
+  catalogue_.devices.push_back(event.name);
+}
+
+void Reader::accept(const Tick& event) {
+  expect(event.microseconds < kLargestSize - microseconds_, "an impossible time");
+  microseconds_ += event.microseconds;
+}
+
+void Reader::accept(const Thread& event) {
+  expect(event.number <= thread_count_, "a thread out of order");
+  thread_count_ = std::max(thread_count_, event.number + 1);
+  thread_ = event.number;
+}
+
+void Reader::accept(const Allocate& event) {
+  expect_device(event.device);
+  expect_stack(event.stack);
+  expect_size(event.size);
+  expect_size(live_ += event.size);
+  if (event.slot == sizes_.size())
+    sizes_.push_back(0);
+  expect(event.slot < sizes_.size() && sizes_[event.slot] == 0, "a block allocated twice");
+  sizes_[event.slot] = event.size + 1;
+  events_ += event.birth == Birth::kEarlier ? 0 : 1;
+}
+
+void Reader::accept(const Free& event) {
+  expect_block(event.slot);
+  live_ -= std::exchange(sizes_[event.slot], 0) - 1;
+  ++events_;
+}
+
+void Reader::accept(const Begin& event) {
+  expect_text(event.name);
+  expect_stack(event.stack);
+  expect_stack(event.forward);
+  ++events_;
+}
+
+void Reader::accept(const Finish& event) {
+  expect_size(event.untracked_operands);
+  for (const Use& use : event.uses) {
+    expect_block(use.slot);
+    expect(use.size < sizes_[use.slot], "a tensor larger than its block");
+  }
+}
+
+void Reader::accept(const Expose& event) {
+  expect_block(event.slot);
+}
+
+void Reader::accept(const Assign& event) {
+  expect_block(event.slot);
+  expect_text(event.module);
+}
+
+void Reader::accept(const Holder& event) {
+  expect_block(event.slot);
+  expect_text(event.name);
+  expect_size(event.visible);
+}
+
+void Reader::accept(const Pages& event) {
+  expect_device(event.device);
+  expect_size(event.reserved);
+  expect_size(event.on_disk);
+}
+
+void Reader::accept(const Budget& event) {
+  expect_device(event.device);
+}
+
+void Reader::accept(const Transfer& event) {
+  expect_device(event.device);
+  expect_size(event.written);
+  expect_size(event.read);
+  ++events_;
+}
+
+void Reader::accept(const Need& event) {
+  expect_device(event.device);
+  expect_size(event.size);
+}
+
+void Reader::accept(const Refusal& event) {
+  expect_device(event.device);
+  expect_stack(event.stack);
+}
+
+void Reader::accept(const Stranded& event) {
+  expect_block(event.slot);
+  expect_size(event.size);
+}
+
+void Reader::accept(const Outside& event) {
+  expect_size(event.resident);
+  expect_size(event.anonymous);
+  expect_stack(event.stack);
+}
+
+void Reader::accept(const Children& event) {
+  expect_size(event.size);
+  expect_stack(event.stack);
+}
+
+void Reader::accept(const Note& event) {
+  expect_text(event.text);
+}
+
+void Reader::accept(const Checksum& event) {
+  expect(crc32(std::exchange(crc_, 0), {unchecked_, at_}) == event.crc, "a wrong checksum");
+}
+
+void Reader::accept(const End& /*event*/) {
+  expect(length() + 1 == length_ && !is_cut_short_, "an end in the middle");
+  expect(unchecked_ == at_ && crc_ == 0, "no checksum before its end");
+  is_whole_ = true;
+}
+
+} // namespace elbowroom::trace

@@ -1,0 +1,158 @@
+#pragma once
+
+#include "pages/posix.hpp"
+#include "trace/catalogue.hpp"
+#include "trace/encoding.hpp"
+
+#include <functional>
+#include <stdexcept>
+
+namespace elbowroom::trace {
+
+/// A file that is no trace, or a damaged one. The message is one line, with the file as subject:
+/// "is empty".
+class BadTrace : public std::invalid_argument {
+public:
+  using std::invalid_argument::invalid_argument;
+};
+
+/// Told now and then what share of the work is done. It may throw, to stop the work.
+using Progress = std::function<void(double share)>;
+
+/// Reads a trace once, from its start, in memory that does not grow with its length.
+///
+/// Every number in an event that it passes on refers to something that exists: a text, stack or
+/// device in `catalogue()`, or a live block. Sizes are small enough to be summed.
+class Reader {
+public:
+  /// Reads no further than `most` bytes: a file that is still growing can be read twice alike.
+  explicit Reader(const std::string& path, Progress progress = {}, Bytes most = SIZE_MAX);
+
+  /// Calls `visit` with each event that it has an overload for. Throws `BadTrace`.
+  template <class Visit>
+  void read(Visit&& visit) {
+    constexpr auto kKinds = std::make_index_sequence<std::variant_size_v<Event>>{};
+    while ((at_ < refill_at_ || refill()) && dispatch(visit, kKinds)) {
+    }
+  }
+
+  [[nodiscard]] const Catalogue& catalogue() const { return catalogue_; }
+  [[nodiscard]] Catalogue take_catalogue() { return std::move(catalogue_); }
+
+  /// These describe what has been read so far.
+  [[nodiscard]] Bytes length() const { return buffer_offset_ + (at_ - buffer_.data()); }
+  [[nodiscard]] std::uint64_t microseconds() const { return microseconds_; }
+  [[nodiscard]] std::uint32_t thread() const { return thread_; }
+  [[nodiscard]] bool is_whole() const { return is_whole_; }
+
+  /// Allocations, frees, operators and transfers.
+  [[nodiscard]] std::uint64_t events() const { return events_; }
+
+  /// Whether the file is shorter than its header says, as after a copy that broke off.
+  [[nodiscard]] bool is_cut_short() const { return is_cut_short_; }
+
+private:
+  template <class Visit, std::size_t... kIndex>
+  bool dispatch(Visit& visit, std::index_sequence<kIndex...> /*kinds*/) {
+    using Step = bool (Reader::*)(Visit&);
+    static constexpr std::array<Step, sizeof...(kIndex)> kSteps{
+        &Reader::step<std::variant_alternative_t<kIndex, Event>, Visit>...};
+    expect(*at_ != 0 && *at_ <= kSteps.size(), "an event of no known kind");
+    return (this->*kSteps[*at_ - 1])(visit);
+  }
+
+  template <class Kind, class Visit>
+  bool step(Visit& visit) {
+    Decoder decoder(at_ + 1, end_);
+    Kind& event = std::get<Kind>(scratch_);
+    decoder.record(event);
+    if (decoder.fault() == Decoder::Fault::kCutShort && is_cut_short_)
+      return false;
+    expect(decoder.fault() == Decoder::Fault::kNone, "a malformed event");
+    accept(event);
+    at_ = decoder.position();
+    if constexpr (std::is_same_v<Kind, Checksum>)
+      unchecked_ = at_;
+    if constexpr (std::is_invocable_v<Visit&, const Kind&>)
+      visit(std::as_const(event));
+    return true;
+  }
+
+  void expect(bool condition, const char* fault) const {
+    if (!condition) [[unlikely]]
+      reject(fault);
+  }
+  [[noreturn]] void reject(const char* fault) const;
+  [[nodiscard]] bool refill();
+  void read_header(Bytes most);
+
+  void expect_text(TextId text) const;
+  void expect_stack(StackId stack) const;
+  void expect_device(DeviceId device) const;
+  void expect_block(Slot slot) const;
+  void expect_size(Bytes size) const;
+
+  // Each checks an event, and notes what later ones may refer to.
+  void accept(const Start& event);
+  void accept(const Text& event);
+  void accept(const Frame& event);
+  void accept(const Device& event);
+  void accept(const Tick& event);
+  void accept(const Thread& event);
+  void accept(const Allocate& event);
+  void accept(const Free& event);
+  void accept(const Begin& event);
+  void accept(const Finish& event);
+  void accept(const Expose& event);
+  void accept(const Assign& event);
+  void accept(const Collection& /*event*/) {}
+  void accept(const Holder& event);
+  void accept(const Pages& event);
+  void accept(const Budget& event);
+  void accept(const Transfer& event);
+  void accept(const Need& event);
+  void accept(const Refusal& event);
+  void accept(const Stranded& event);
+  void accept(const Outside& event);
+  void accept(const Children& event);
+  void accept(const Stalled& /*event*/) {}
+  void accept(const Note& event);
+  void accept(const Checksum& event);
+  void accept(const End& event);
+
+  template <class... Kinds>
+  static std::tuple<Kinds...> one_of_each(std::variant<Kinds...>);
+
+  Descriptor file_;
+  Progress progress_;
+  Bytes length_ = 0;
+  bool is_cut_short_ = false;
+  bool is_whole_ = false;
+
+  std::vector<std::uint8_t> buffer_;
+  Bytes buffer_offset_ = sizeof(Header);
+  const std::uint8_t* at_ = nullptr;
+  const std::uint8_t* end_ = nullptr;
+  const std::uint8_t* refill_at_ = nullptr;
+  const std::uint8_t* unchecked_ = nullptr;
+  std::uint32_t crc_ = 0;
+  decltype(one_of_each(Event{})) scratch_;
+
+  Catalogue catalogue_;
+  std::vector<Bytes> sizes_; ///< by slot, plus one; zero if free
+  Bytes live_ = 0;
+  std::uint64_t microseconds_ = 0;
+  std::uint64_t events_ = 0;
+  std::uint32_t thread_ = 0;
+  std::uint32_t thread_count_ = 1;
+};
+
+/// Makes one visitor of several lambdas.
+template <class... Visitors>
+struct Overloaded : Visitors... {
+  using Visitors::operator()...;
+};
+template <class... Visitors>
+Overloaded(Visitors...) -> Overloaded<Visitors...>;
+
+} // namespace elbowroom::trace
