@@ -1,4 +1,4 @@
-"""Shows that a slow step is moving: one line redrawn on a terminal, two plain lines in a log."""
+"""Shows that a slow step is moving."""
 
 import contextlib
 import sys
@@ -6,14 +6,14 @@ import time
 
 
 class Progress:
+    """One line redrawn on a terminal, two plain lines in a log."""
+
     def __init__(self, title: str, steps: int) -> None:
         self._title = f"elbowroom: {title}"
         self._steps = steps
         self._began = time.monotonic()
         self._shown = ""
-        self._terminal = False
-        with contextlib.suppress(AttributeError, ValueError):
-            self._terminal = sys.stderr.isatty()
+        self._terminal = _is_terminal()
 
     def __enter__(self) -> "Progress":
         _write(self._title if self._terminal else f"{self._title}\n")
@@ -33,6 +33,42 @@ class Progress:
 
     def _seconds(self) -> int:
         return round(time.monotonic() - self._began)
+
+
+class ProgressBar:
+    """For work that is usually brief: drawn only on a terminal, only if it lasts, and erased."""
+
+    _PATIENCE = 0.5
+    _WIDTH = 24
+
+    def __init__(self, title: str) -> None:
+        self._title = f"elbowroom: {title}"
+        self._due = time.monotonic() + self._PATIENCE
+        self._shown = ""
+        self._terminal = _is_terminal()
+
+    def __enter__(self) -> "ProgressBar":
+        return self
+
+    def update(self, share: float) -> None:
+        """`share` is how much of the work is done, from 0 to 1."""
+        if not self._terminal or time.monotonic() < self._due:
+            return
+        share = min(max(share, 0.0), 1.0)
+        line = f"{self._title} [{'#' * int(share * self._WIDTH):<{self._WIDTH}}] {share:4.0%}"
+        if line != self._shown:
+            self._shown = line
+            _write(f"\r{line}")
+
+    def __exit__(self, *failure: object) -> None:
+        if self._shown:
+            _write(f"\r{' ' * len(self._shown)}\r")
+
+
+def _is_terminal() -> bool:
+    with contextlib.suppress(AttributeError, ValueError):
+        return sys.stderr.isatty()
+    return False
 
 
 def _write(text: str) -> None:
