@@ -129,7 +129,7 @@ public:
 
 private:
   static constexpr Bytes kLongestValue = 64 * kMiB;
-  static constexpr Bytes kLongestLine = 64 * kKiB;
+  static constexpr Bytes kLongestLine = kMiB;
   static constexpr std::size_t kDeepest = 1000;
   static constexpr std::uint8_t kTooHeavy = 255;
 

@@ -34,6 +34,17 @@ Bytes read_at(const Descriptor& file, Bytes offset, void* into, Bytes size) {
   return done;
 }
 
+/// No checksum covers the header, and too small a length would pass for an unfinished trace. But
+/// that ends in zeros, and a finished one in `End`.
+bool understates_length(const Descriptor& file, Bytes size) {
+  std::uint8_t last = 0;
+  Header header{};
+  // In this order, since a writer may finish meanwhile.
+  read_at(file, size - 1, &last, 1);
+  read_at(file, 0, &header, sizeof header);
+  return last == tag_of<End>() && header.length < size;
+}
+
 } // namespace
 
 Reader::Reader(const std::string& path, Progress progress, Bytes most)
@@ -63,6 +74,8 @@ void Reader::read_header(Bytes most) {
   struct stat status {};
   if (::fstat(file_.get(), &status) != 0)
     unreadable();
+  if (understates_length(file_, static_cast<Bytes>(status.st_size)))
+    throw BadTrace("is damaged: its header has the wrong length");
   is_cut_short_ = static_cast<Bytes>(status.st_size) < header.length;
   length_ = std::min({header.length, static_cast<Bytes>(status.st_size), most});
 }
