@@ -1,6 +1,6 @@
 #include "exposure_hooks.hpp"
 
-#include <nanobind/nanobind.h>
+#include "builtin_swap.hpp"
 
 #include <cstring>
 
@@ -44,21 +44,6 @@ AddressRange span_of_capsule(PyObject* capsule) {
       std::memcpy(&address, static_cast<char*>(PyCapsule_GetPointer(capsule, name)) + offset,
                   sizeof address);
   return from(address);
-}
-
-/// The function inside a built-in is swapped, not the object: `torch.compile` and
-/// `__torch_function__` recognise these methods by identity. Returns the original, or null if this
-/// PyTorch has no such method with that calling convention.
-PyCFunction swap_function(nb::handle owner, const char* name, PyCFunction replacement, int flags) {
-  const nb::object method = nb::getattr(owner, name, nb::none());
-  PyMethodDef* definition = nullptr;
-  if (Py_IS_TYPE(method.ptr(), &PyMethodDescr_Type))
-    definition = reinterpret_cast<PyMethodDescrObject*>(method.ptr())->d_method;
-  else if (PyCFunction_Check(method.ptr()))
-    definition = reinterpret_cast<PyCFunctionObject*>(method.ptr())->m_ml;
-  if (definition == nullptr || definition->ml_flags != flags)
-    return nullptr;
-  return std::exchange(definition->ml_meth, replacement);
 }
 
 // In each of these, `kCopy` only tells the instances apart, so that each has its own `original`.

@@ -27,6 +27,17 @@ constexpr std::array kSigns{
     Sign{"/copy.py", "deepcopy", Activity::kLoading},
 };
 
+/// PyTorch and elbowroom may be run from their source trees.
+constexpr std::array<std::string_view, 10> kLibraryPaths{
+    "/site-packages/", "/dist-packages/", "/lib/python3", "/lib64/python3", "/torchinductor_",
+    "/torch/nn/", "/torch/autograd/", "/torch/optim/", "/torch/_", "/elbowroom/_"};
+
+/// Never destroyed: other threads may still be running at exit.
+std::string& claimed_package() {
+  static auto* const path = new std::string;
+  return *path;
+}
+
 std::string with_slashes(std::string_view file) {
   std::string path = "/" + std::string(file);
   std::replace(path.begin(), path.end(), '\\', '/');
@@ -40,10 +51,17 @@ bool contains(std::string_view text, std::string_view part) {
 } // namespace
 
 bool is_users_file(std::string_view file) {
+  if (file.empty() || file.starts_with("<frozen") || file.starts_with("<eval_with_key>"))
+    return false;
   const std::string path = with_slashes(file);
-  return !file.empty() && !file.starts_with("<frozen") && !contains(path, "/site-packages/") &&
-         !contains(path, "/dist-packages/") && !contains(path, "/lib/python3") &&
-         !contains(path, "/lib64/python3") && !contains(path, "/torchinductor_");
+  const auto has = [&](std::string_view part) { return contains(path, part); };
+  return std::none_of(kLibraryPaths.begin(), kLibraryPaths.end(), has) ||
+         (!claimed_package().empty() && has(claimed_package()));
+}
+
+void claim_package(std::string_view name) {
+  if (name != "torch")
+    claimed_package() = "-packages/" + std::string(name) + "/";
 }
 
 Activity activity_of(std::string_view file, std::string_view function) {

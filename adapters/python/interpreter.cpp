@@ -1,73 +1,106 @@
 #include "interpreter.hpp"
 
-#include <nanobind/nanobind.h>
-
-#include <string_view>
+#include "holders.hpp"
 
 namespace nb = nanobind;
 
 namespace elbowroom {
 namespace {
 
-bool is_library(std::string_view file) {
-  return file.starts_with("<frozen") || file.find("/site-packages/") != std::string_view::npos ||
-         file.find("/dist-packages/") != std::string_view::npos ||
-         file.find("/lib/python3") != std::string_view::npos;
-}
+using Phase = trace::Collection::Phase;
+
+constexpr int kYoungGenerations = 1;
+constexpr int kAllGenerations = 2;
+
+thread_local Phase collection_cause = Phase::kByProgram;
 
 } // namespace
 
 /// A thread that Python does not know may be one that a holder of the GIL is waiting for.
-bool Interpreter::can_call() const {
-  return is_attached_ && PyGILState_GetThisThreadState() != nullptr;
+PyThreadState* Interpreter::this_thread() const {
+  return is_attached_ ? PyGILState_GetThisThreadState() : nullptr;
 }
 
 bool Interpreter::collect(Collection kind) {
-  if (!can_call())
+  if (this_thread() == nullptr)
     return false;
   const nb::gil_scoped_acquire gil;
+  return (kind == Collection::kForced || PyGC_IsEnabled() != 0) &&
+         run_collector(kind == Collection::kYoung ? kYoungGenerations : kAllGenerations,
+                       Phase::kByArena);
+}
+
+void Interpreter::collect_at_exit() {
+  run_collector(kAllGenerations, Phase::kAtExit);
+}
+
+bool Interpreter::run_collector(int generation, Phase cause) {
   const nb::error_scope pending_error;
-  if (kind != Collection::kForced && PyGC_IsEnabled() == 0)
-    return false;
+  const Phase outer = std::exchange(collection_cause, cause);
+  bool has_run = true;
   try {
-    nb::module_::import_("gc").attr("collect")(kind == Collection::kYoung ? 1 : 2);
+    nb::module_::import_("gc").attr("collect")(generation);
   } catch (nb::python_error& error) {
     error.discard_as_unraisable("collecting garbage");
-    return false;
+    has_run = false;
   }
-  return true;
+  collection_cause = outer;
+  return has_run;
+}
+
+void Interpreter::report_collections(Recording& recording) {
+  nb::module_::import_("gc").attr("callbacks").attr("append")(
+      nb::cpp_function([&recording](nb::handle phase, nb::handle /*details*/) {
+        const bool is_starting = PyUnicode_CompareWithASCIIString(phase.ptr(), "start") == 0;
+        recording.note_collection(is_starting ? collection_cause : Phase::kOver);
+      }));
 }
 
 void Interpreter::let_others_run(const std::function<void()>& wait) {
-  if (!can_call() || PyGILState_Check() == 0)
+  if (this_thread() == nullptr || PyGILState_Check() == 0)
     return wait();
   const nb::gil_scoped_release released;
   wait();
 }
 
-std::string Interpreter::call_site() {
-  if (!can_call())
-    return {};
+Origin Interpreter::origin() {
+  PyThreadState* const thread = this_thread();
+  return thread != nullptr ? stacks_.origin(thread) : Origin{};
+}
+
+trace::StackId Interpreter::stack(trace::Recorder& recorder, bool is_in_allocation) {
+  PyThreadState* const thread = this_thread();
+  return thread != nullptr ? stacks_.stack(thread, recorder, !is_in_allocation) : 0;
+}
+
+/// Python hands over the GIL just after a call returns, so this is the line that made that call.
+trace::StackId Interpreter::main_stack(trace::Recorder& recorder) {
+  if (sampling_thread_ == nullptr)
+    sampling_thread_ = PyThreadState_New(PyThreadState_GetInterpreter(main_thread_));
+  if (sampling_thread_ == nullptr || !is_attached_)
+    return 0;
+  PyEval_RestoreThread(sampling_thread_);
+  const trace::StackId stack = stacks_.stack(main_thread_, recorder, false);
+  PyEval_SaveThread();
+  return stack;
+}
+
+std::optional<std::vector<analysis::Held>> Interpreter::find_holders(Search search) {
+  if (this_thread() == nullptr)
+    return std::nullopt;
   const nb::gil_scoped_acquire gil;
-  const nb::error_scope pending_error;
-  std::string innermost;
   try {
-    auto* const top = reinterpret_cast<PyObject*>(PyEval_GetFrame());
-    for (nb::object frame = nb::borrow(top); frame && !frame.is_none();
-         frame = frame.attr("f_back")) {
-      const nb::object name = frame.attr("f_code").attr("co_filename");
-      const nb::object line = frame.attr("f_lineno");
-      const std::string file = nb::bytes(name.attr("encode")("utf-8", "backslashreplace")).c_str();
-      std::string site = file.substr(file.rfind('/') + 1) + ":" + nb::repr(line).c_str();
-      if (!is_library(file))
-        return site;
-      if (innermost.empty())
-        innermost = std::move(site);
-    }
-  } catch (const nb::python_error&) {
-    return innermost;
+    return torch_ ? std::optional(search_for_holders(*torch_, search)) : std::nullopt;
+  } catch (const std::exception&) {
+    // The search may be for an out-of-memory error, which it must not replace.
+    return std::nullopt;
   }
-  return innermost;
+}
+
+TorchObjects& Interpreter::meet_torch(InspectTensor inspect) {
+  if (!torch_)
+    stacks_.watch_modules(torch_.emplace(inspect));
+  return *torch_;
 }
 
 } // namespace elbowroom

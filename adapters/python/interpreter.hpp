@@ -1,25 +1,43 @@
 #pragma once
 
-#include "residency/host_language.hpp"
-
-#include <atomic>
+#include "api/recording.hpp"
+#include "stacks.hpp"
 
 namespace elbowroom {
 
-/// CPython, as an arena's host language.
-class Interpreter final : public HostLanguage {
+/// CPython, as an arena's host language. One is made, with the GIL, and is never destroyed.
+class Interpreter final : public Program {
 public:
   bool collect(Collection kind) override;
   void let_others_run(const std::function<void()>& wait) override;
-  std::string call_site() override;
+  Origin origin() override;
+
+  trace::StackId stack(trace::Recorder& recorder, bool is_in_allocation) override;
+  trace::StackId main_stack(trace::Recorder& recorder) override;
+  std::optional<std::vector<analysis::Held>> find_holders(Search search) override;
+
+  /// Once the adapter is loaded.
+  TorchObjects& meet_torch(InspectTensor inspect);
+
+  /// Tells `recording` whenever the garbage collector runs.
+  void report_collections(Recording& recording);
+
+  /// A last full collection, which the trace marks as that.
+  void collect_at_exit();
 
   /// Makes no more calls into Python, which is about to shut down.
   void detach() { is_attached_ = false; }
 
 private:
-  [[nodiscard]] bool can_call() const;
+  /// Null for a thread that must not call into Python.
+  [[nodiscard]] PyThreadState* this_thread() const;
+  bool run_collector(int generation, trace::Collection::Phase cause);
 
   std::atomic<bool> is_attached_ = true;
+  PyThreadState* main_thread_ = PyThreadState_Get();
+  PyThreadState* sampling_thread_ = nullptr;
+  Stacks stacks_;
+  std::optional<TorchObjects> torch_;
 };
 
 } // namespace elbowroom

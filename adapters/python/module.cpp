@@ -3,6 +3,9 @@
 #include "api/process_runtime.hpp"
 #include "bindings.hpp"
 #include "exposure_hooks.hpp"
+#include "explanation.hpp"
+#include "frame_kinds.hpp"
+#include "idle_calls.hpp"
 #include "interpreter.hpp"
 #include "pages/machine_memory.hpp"
 #include "residency/sizes.hpp"
@@ -59,12 +62,41 @@ void attach_torch(const std::string& library) {
     throw std::runtime_error(std::string("cannot load the PyTorch adapter: ") + ::dlerror());
   reinterpret_cast<void (*)(Runtime*)>(install)(&runtime());
   watch_torch_exposures(runtime());
+  TorchObjects& torch = interpreter().meet_torch(runtime().inspect());
+  if (Recording* const recording = runtime().recording()) {
+    record_idle_calls(*recording, torch);
+    recording->start_sampling();
+  }
+}
+
+void start(const Options& options) {
+  started = &ProcessRuntime::start(options, interpreter());
+  if (Recording* const recording = started->recording())
+    interpreter().report_collections(*recording);
+}
+
+/// False if there was no trace to finish.
+bool finish_trace() {
+  Recording* const recording = runtime().recording();
+  if (recording == nullptr || !recording->is_on())
+    return false;
+  interpreter().collect_at_exit();
+  (void)runtime().inventory();
+  recording->stop();
+  return true;
+}
+
+std::vector<std::string> suspects() {
+  std::vector<std::string> sentences;
+  for (const Suspect& suspect : runtime().suspects())
+    sentences.push_back(analysis::describe(suspect));
+  return sentences;
 }
 
 std::map<std::string, std::uint64_t> statistics() {
   const Statistics figures = runtime().statistics();
   const auto beyond = [](Bytes whole, Bytes part) { return whole - std::min(whole, part); };
-  const Bytes outside = beyond(resident_memory(), figures.reserved);
+  const Bytes outside = beyond(ResidentMemory::read().total, figures.reserved);
   return {{"budget_bytes", figures.budget},
           {"live_bytes", figures.live},
           {"peak_live_bytes", figures.peak_live},
@@ -101,6 +133,8 @@ void set_budget(std::optional<Bytes> budget) {
 
 NB_MODULE(_core, module) { // NOLINT(performance-unnecessary-value-param)
   using namespace elbowroom;
+  // The callbacks that watch modules and the collector live as long as the process.
+  nb::set_leak_warnings(false);
   module.def("parse_size",
              [](std::string_view text) { return parse_size(text, MachineMemory::read().total); });
   module.def("format_size", format_size);
@@ -110,12 +144,17 @@ NB_MODULE(_core, module) { // NOLINT(performance-unnecessary-value-param)
   module.def(
       "start",
       [](std::optional<Bytes> budget, bool spill, std::optional<std::string> spill_dir,
-         std::optional<Bytes> spill_limit, std::optional<Bytes> spill_rate) {
-        started = &ProcessRuntime::start(
-            {budget, spill, std::move(spill_dir), spill_limit, spill_rate}, interpreter());
+         std::optional<Bytes> spill_limit, std::optional<Bytes> spill_rate,
+         const std::optional<nb::bytes>& trace, const nb::bytes& command) {
+        start({budget, spill, std::move(spill_dir), spill_limit, spill_rate,
+               trace ? std::optional<std::string>(trace->c_str()) : std::nullopt, command.c_str()});
       },
       nb::kw_only(), "budget"_a.none(), "spill"_a, "spill_dir"_a.none(), "spill_limit"_a.none(),
-      "spill_rate"_a.none());
+      "spill_rate"_a.none(), "trace"_a = nb::none(), "command"_a = nb::bytes(""));
+  module.def("claim_package", claim_package);
+  module.def("finish_trace", finish_trace);
+  module.def("suspects", suspects);
+  module.def("inventory", [] { return to_python(runtime().inventory()); });
   module.def("set_budget", set_budget, "budget"_a.none());
   module.def("attach_torch", attach_torch);
   module.def("trim", [] { runtime().trim(); });

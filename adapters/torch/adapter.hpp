@@ -17,4 +17,10 @@ void install_allocator();
 /// Sends every outermost ATen operator through the runtime.
 void intercept_operators();
 
+/// Tells `observer` of every operator that the program calls. It changes nothing that they do.
+void observe_operators(Observer& observer);
+
+/// `tensor` is a `c10::TensorImpl`.
+TensorFacts inspect_tensor(const void* tensor);
+
 } // namespace elbowroom::torch_adapter

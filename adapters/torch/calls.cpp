@@ -31,21 +31,6 @@ void offer(const c10::TensorImpl& tensor) {
     offer_for_adoption(*storage);
 }
 
-/// Calls `visit(tensor, position)` for each tensor among `values` and in their lists.
-template <class Visit>
-void for_tensors(std::span<const c10::IValue> values, Visit visit) {
-  for (std::size_t index = 0; index < values.size(); ++index) {
-    if (values[index].isTensor()) {
-      visit(*values[index].unsafeToTensorImpl(), index);
-    } else if (values[index].isList()) {
-      std::size_t position = index;
-      for (const c10::IValue& element : values[index].toListRef())
-        if (position += 64; element.isTensor())
-          visit(*element.unsafeToTensorImpl(), position);
-    }
-  }
-}
-
 class TypedCall final : public Operation {
 public:
   TypedCall(const OperatorTraits& traits, std::span<const c10::TensorImpl* const> arguments,
@@ -171,7 +156,8 @@ std::vector<Bytes> sizes_by_index(std::span<const c10::IValue> arguments) {
 bool run_in_slices(const OperatorTraits& traits, Stack& stack, BoxedKernel kernel) {
   const std::span arguments = std::span(stack).last(traits.argument_count);
   const std::vector<Bytes> sizes = sizes_by_index(arguments);
-  const Bytes most = runtime->budget() / 8;
+  // A trace's smallest workable budget must not depend on the budget that it was recorded in.
+  const Bytes most = runtime->observer() != nullptr ? kMiB : runtime->budget() / 8;
   if (std::accumulate(sizes.begin(), sizes.end(), Bytes{0}) <= most)
     return false;
   for (std::size_t first = 0, last = 0; first < sizes.size(); first = last) {

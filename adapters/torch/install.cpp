@@ -17,6 +17,9 @@ extern "C" [[gnu::visibility("default")]] void elbowroom_install_torch(elbowroom
   runtime = target;
   arena_addresses = target->addresses();
   target->set_raise([](const char* message) { C10_THROW_ERROR(OutOfMemoryError, message); });
+  target->set_inspect(inspect_tensor);
   install_allocator();
   intercept_operators();
+  if (elbowroom::Observer* const observer = target->observer())
+    observe_operators(*observer);
 }

@@ -2,6 +2,7 @@
 
 #include "adapter.hpp"
 
+#include <ATen/core/ivalue.h>
 #include <c10/core/TensorImpl.h>
 
 namespace elbowroom::torch_adapter {
@@ -40,6 +41,21 @@ inline void add_operand(const c10::TensorImpl& tensor, std::size_t position,
                         std::vector<Operand>& operands) {
   if (const AddressRange span = span_of(tensor); !span.empty())
     operands.push_back({span, static_cast<std::uint32_t>(position)});
+}
+
+/// Calls `visit(tensor, position)` for each tensor among `values` and in their lists.
+template <class Visit>
+void for_tensors(std::span<const c10::IValue> values, Visit visit) {
+  for (std::size_t index = 0; index < values.size(); ++index) {
+    if (values[index].isTensor()) {
+      visit(*values[index].unsafeToTensorImpl(), index);
+    } else if (values[index].isList()) {
+      std::size_t position = index;
+      for (const c10::IValue& element : values[index].toListRef())
+        if (position += 64; element.isTensor())
+          visit(*element.unsafeToTensorImpl(), position);
+    }
+  }
 }
 
 /// Results are numbered apart from arguments.

@@ -7,6 +7,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <cstdlib>
 
 namespace elbowroom {
@@ -40,6 +41,23 @@ void print_notice(const std::string& text) {
   [[maybe_unused]] const auto ignored = ::write(STDERR_FILENO, line.data(), line.size());
 }
 
+/// A trace that cannot be written never stops the program.
+std::unique_ptr<trace::Recorder> open_recorder(const Options& options) {
+  if (!options.trace)
+    return nullptr;
+  const auto complain = [path = *options.trace](const std::string& cause) {
+    print_notice("cannot write the trace to " + path + ": " + cause +
+                 "; the program goes on unrecorded");
+  };
+  Descriptor file = trace::create_trace_file(*options.trace);
+  if (!file) {
+    complain(errno == ESPIPE ? "it is not a regular file" : error_text(errno));
+    return nullptr;
+  }
+  auto recorder = std::make_unique<trace::Recorder>(std::move(file), options.command, complain);
+  return recorder->is_open() ? std::move(recorder) : nullptr;
+}
+
 /// The kernel counts a page only once it is touched, and `torch.empty` touches none.
 Bytes available_besides(Bytes held) {
   const Bytes untouched = held - std::min(held, anonymous_memory().value_or(held));
@@ -47,12 +65,13 @@ Bytes available_besides(Bytes held) {
   return available - std::min(available, untouched);
 }
 
-ArenaSettings settings_for(const Options& options, const std::string& why_no_spill) {
+ArenaSettings settings_for(const Options& options, const std::string& why_no_spill, trace::Recorder* recorder) {
   const std::string_view evict_always = environment("ELBOWROOM_EVICT_ALWAYS");
   ArenaSettings settings{.budget = options.budget,
                          .available = available_besides,
                          .why_no_spill = why_no_spill,
                          .notify = print_notice,
+.recorder = recorder,
                          .evict_always = !evict_always.empty() && evict_always != "0"};
   // Under `ulimit -v`, leave half of the addresses to the rest of the program.
   rlimit addresses{};
@@ -74,6 +93,6 @@ HostFeatures features_in_use() {
 HostArena::HostArena(const Options& options, HostLanguage& language)
     : features_(features_in_use()), pages_(features_),
       tier_(open_tier(options, pages_, features_, why_no_spill_)),
-      arena_(pages_, tier_.get(), language, settings_for(options, why_no_spill_)) {}
+      recorder_(open_recorder(options)), arena_(pages_, tier_.get(), language, settings_for(options, why_no_spill_, recorder_.get())) {}
 
 } // namespace elbowroom

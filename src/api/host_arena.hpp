@@ -14,6 +14,9 @@ struct Options {
   std::optional<std::string> spill_dir{};
   std::optional<Bytes> spill_limit{};
   std::optional<Bytes> spill_rate{};
+  /// The file to record to, and the command line to name in it.
+  std::optional<std::string> trace{};
+  std::string command{};
 };
 
 /// What this machine has, less what `ELBOWROOM_DISABLE` names.
@@ -27,11 +30,15 @@ public:
   Arena& operator*() { return arena_; }
   Arena* operator->() { return &arena_; }
 
+  /// Null unless a trace is being written.
+  trace::Recorder* recorder() { return recorder_.get(); }
+
 private:
   HostFeatures features_;
   HostPages pages_;
   std::string why_no_spill_;
   std::unique_ptr<SpillTier> tier_;
+  std::unique_ptr<trace::Recorder> recorder_;
   Arena arena_;
 };
 

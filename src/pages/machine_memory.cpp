@@ -87,12 +87,19 @@ MachineMemory MachineMemory::read(const std::string& root) {
   return memory;
 }
 
-Bytes resident_memory() {
+ResidentMemory ResidentMemory::read() {
   std::istringstream fields(read_text("/proc/self/statm").value_or(""));
   Bytes mapped = 0;
   Bytes resident = 0;
-  fields >> mapped >> resident;
-  return resident * system_page_size();
+  Bytes shared = 0;
+  fields >> mapped >> resident >> shared;
+  return {resident * system_page_size(),
+          (resident - std::min(resident, shared)) * system_page_size()};
+}
+
+Bytes private_memory(const std::string& process) {
+  const auto totals = read_text("/proc/" + process + "/smaps_rollup");
+  return field(totals, "Private_Dirty:").value_or(0) * kKiB;
 }
 
 std::optional<Bytes> anonymous_memory() {

@@ -16,11 +16,20 @@ struct MachineMemory {
   static MachineMemory read(const std::string& root = "");
 };
 
-/// This process's resident memory by the kernel's count, or zero if it does not say.
-Bytes resident_memory();
+/// This process's, by the kernel's count. Zero if it does not say.
+struct ResidentMemory {
+  Bytes total;
+  Bytes anonymous; ///< the part that no file backs
+
+  static ResidentMemory read();
+};
+
 Bytes peak_resident_memory();
 
-/// The part of that which no file backs.
+/// As `ResidentMemory::anonymous`, but slower, and nothing where the kernel does not keep it apart.
 std::optional<Bytes> anonymous_memory();
+
+/// The written pages that a process, given by its number, shares with no other.
+Bytes private_memory(const std::string& process);
 
 } // namespace elbowroom

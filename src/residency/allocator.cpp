@@ -8,10 +8,14 @@ Allocator::Allocator(Ledger& ledger, SpillTier* tier, ArenaSettings settings)
       pager_(ledger, tier, settings_.io_threads, settings_.notify), watcher_(ledger, pager_),
       is_open_([this](Address page) { return ledger_.table.page(page).is(PageState::kResident); }) {
   check_budget(settings_.budget);
+  ledger_.recorder = settings_.recorder;
   set_limit(budget_.read(0));
 }
 
 void Allocator::set_limit(Bytes limit) {
+  if (ledger_.recorder != nullptr && limit != ledger_.limit)
+    ledger_.recorder->write(
+        trace::Budget{trace::Recorder::kHost, limit, budget_.fixed().has_value()});
   ledger_.limit = limit;
   published_limit_ = limit;
   ledger_.heap.cache().trim_to(limit);
@@ -22,7 +26,7 @@ void Allocator::note_growth(Bytes size) {
   ledger_.note_peaks();
   const Bytes live = ledger_.live();
   is_tight_.store(budget_.fixed() || settings_.evict_always || ledger_.totals.on_disk > 0 ||
-                      live > ledger_.limit / 2,
+                      ledger_.recorder != nullptr || live > ledger_.limit / 2,
                   std::memory_order_relaxed);
   if (pacer_.note_allocation(size, live, ledger_.limit))
     is_collection_due_.store(true, std::memory_order_relaxed);
@@ -112,9 +116,11 @@ void Allocator::free(Lock& lock, Block& block) {
   ledger_.heap.remove(block.range);
   ledger_.large_live -= block.requested;
   ledger_.history.record_free(block.trail);
+  ledger_.leaks.note_death(block.tag, block.requested, is_tight());
   ledger_.table.remove(block);
   if (!own.empty()) {
     ledger_.heap.cache().trim_to(ledger_.limit);
+    ledger_.note_pages();
     ledger_.changed.notify_all();
     pager_.planner().expire();
     pager_.nudge();
@@ -186,6 +192,7 @@ void Allocator::disown(Lock& lock, Block& block, bool keeps_bytes) {
                           [&](Page& page) { pager_.mover().hand_back(lock, page, keeps_bytes); });
   ledger_.history.record_free(block.trail);
   ledger_.table.remove(block);
+  ledger_.note_pages();
   ledger_.changed.notify_all();
 }
 

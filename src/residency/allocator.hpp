@@ -15,6 +15,8 @@ struct ArenaSettings {
   std::string why_no_spill{};
   /// Prints a line for the user.
   Pager::Notify notify = [](const std::string&) {};
+  /// It outlives the arena. While there is one, every operator announces its operands.
+  trace::Recorder* recorder = nullptr;
   Bytes address_space = 8192 * kGiB;
   int io_threads = 3;
   /// For tests: spill everything after every operator and before every allocation.

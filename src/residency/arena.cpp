@@ -1,4 +1,4 @@
-// Blocks, budget and fork. Operators are in ladder.cpp.
+// Blocks, budget and fork. Operators are in ladder.cpp, and who made what in accounts.cpp.
 
 #include "residency/arena.hpp"
 
@@ -28,11 +28,12 @@ Arena::Arena(PageBackend& pages, SpillTier* tier, HostLanguage& language, ArenaS
       language_(language), allocator_(ledger_, tier, std::move(settings)) {}
 
 Address Arena::allocate_slowly(ThreadState& thread, Bytes size) {
+  const Origin origin = size > kLargestSmallBlock ? origin_of_next_block(thread) : Origin{};
   Visit visit(ledger_, allocator_.pager());
   const auto refuse = [&] {
     return OutOfMemory(
         thread.shortage.value_or(Shortage{})
-            .describe(thread.operation != nullptr ? thread.operation->name() : "an allocation"));
+            .describe(thread.operation != nullptr ? thread.operation->name() : "an allocation"), size);
   };
   if (size <= kLargestSmallBlock) {
     SmallBin& bin = thread.bins[size_class_of(size)];
@@ -66,6 +67,8 @@ Address Arena::allocate_slowly(ThreadState& thread, Bytes size) {
     throw refuse();
   if (thread.is_admitted)
     thread.pins.pin_made(ledger_, *block);
+  note_need(thread);
+  watch(*block, origin);
   allocator_.pager().nudge();
   return block->range.begin;
 }
@@ -109,7 +112,7 @@ bool Arena::adopt(AddressRange storage) {
   lock.lock();
   if (!is_free())
     return false;
-  ledger_.table.add_adopted(range, kind);
+  ledger_.table.add_adopted(range, kind).storage = storage.begin;
   return true;
 }
 
@@ -126,6 +129,9 @@ void Arena::expose(AddressRange span, Exposure exposure, bool is_about_to_be_use
       ledger_.table.find_managed({span.begin, std::min(span.end, span.begin + system_page_size())});
   if (block == nullptr || (!block->adopted_pages && !block->range.contains(span.begin)))
     return;
+  LeakWatch::note_use(block->tag, block->requested);
+  if (ledger_.recorder != nullptr)
+    ledger_.recorder->expose(block->is_slab() ? span.begin : block->storage);
   const Hold hold(ledger_, *block, span);
   std::vector<Page*> pages;
   ledger_.table.for_pages(*block, span, [&](Page& page) {
@@ -158,6 +164,7 @@ void Arena::trim(ThreadState& thread) {
   retire(thread);
   const Lock lock(ledger_.mutex);
   ledger_.heap.cache().trim_to(0);
+  ledger_.note_pages();
 }
 
 Statistics Arena::statistics() {

@@ -9,7 +9,19 @@ namespace elbowroom {
 
 class OutOfMemory : public std::runtime_error {
 public:
-  using std::runtime_error::runtime_error;
+  explicit OutOfMemory(const std::string& message, Bytes request = 0)
+      : std::runtime_error(message), request_(request) {}
+
+  /// The allocation that failed, if one did.
+  [[nodiscard]] Bytes request() const { return request_; }
+
+private:
+  Bytes request_;
+};
+
+struct LiveBlock {
+  AddressRange storage;
+  const SourceLine* line; ///< null if unknown
 };
 
 /// Memory under one budget. Thread-safe; arenas are independent of each other.
@@ -66,6 +78,17 @@ public:
 
   [[nodiscard]] Statistics statistics();
 
+  /// The large and the adopted blocks.
+  [[nodiscard]] std::vector<LiveBlock> live_blocks();
+
+  /// The lines that seem to leak, or to have leaked. Empty while operators announce nothing.
+  [[nodiscard]] std::vector<Suspect> suspects();
+
+  /// Whether, since the last call, a line has piled up enough for its holder to be worth finding.
+  [[nodiscard]] bool take_leak_alert() {
+    return has_leak_alert_.load(std::memory_order_relaxed) && has_leak_alert_.exchange(false);
+  }
+
   /// In the parent. The child may use the blocks it inherits, but must not call the arena.
   void before_fork();
   void after_fork();
@@ -87,6 +110,11 @@ private:
   [[nodiscard]] bool try_once(ThreadState& thread, Operation& operation, bool is_retry,
                               bool& started);
 
+  [[nodiscard]] Origin origin_of_next_block(ThreadState& thread);
+  void watch(Block& block, const Origin& origin);
+  void warn_if_filling(const LeakWatch::Site& site);
+  void note_need(const ThreadState& thread);
+
   void collect_if_due();
   void collect(Collection kind);
 
@@ -97,6 +125,8 @@ private:
   std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
   const ThreadState* running_alone_ = nullptr;
   int waiting_to_run_alone_ = 0;
+  Bytes largest_need_ = 0;
+  std::atomic<bool> has_leak_alert_ = false;
 };
 
 } // namespace elbowroom

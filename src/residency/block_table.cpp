@@ -33,7 +33,7 @@ std::optional<std::uint64_t> BlockTable::revisited() const {
 }
 
 Block& BlockTable::add(AddressRange range, Bytes requested) {
-  Block& block = blocks_.try_emplace(range.end, Block{range, requested}).first->second;
+  Block& block = blocks_.try_emplace(range.end, Block{range, requested, range.begin}).first->second;
   block.trail.serial = ++serial_;
   return block;
 }

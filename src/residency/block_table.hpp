@@ -3,6 +3,7 @@
 #include "heap/flat_table.hpp"
 #include "pages/page_backend.hpp"
 #include "residency/history.hpp"
+#include "residency/leak_watch.hpp"
 #include "residency/spill_tier.hpp"
 
 #include <atomic>
@@ -59,7 +60,9 @@ struct Page {
 struct Block {
   AddressRange range;
   Bytes requested = 0; ///< zero for a slab
+  Address storage = 0; ///< as the framework knows it: before `range` begins, if adopted
   History::Trail trail{};
+  LeakWatch::Tag tag{};
   std::uint32_t pins = 0;
   std::uint32_t holds = 0;
   /// Adopted, but shared or being handed back: there only to keep others from adopting it.
@@ -95,6 +98,8 @@ public:
   Block& add(AddressRange range, Bytes requested);
   Block& add_adopted(AddressRange range, MemoryKind kind);
   void remove(const Block& block) { blocks_.erase(Address{block.range.end}); }
+
+  [[nodiscard]] const Blocks& blocks() const { return blocks_; }
 
   /// The lowest block that overlaps `range`.
   [[nodiscard]] Block* find(AddressRange range);

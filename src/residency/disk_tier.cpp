@@ -234,7 +234,7 @@ bool DiskTier::may_have_strays() {
   ::getrusage(RUSAGE_SELF, &usage);
   bool suspect = std::exchange(major_faults_, usage.ru_majflt) != usage.ru_majflt;
   if (!features_.pagemap) {
-    const Bytes resident = resident_memory();
+    const Bytes resident = ResidentMemory::read().total;
     least_resident_ = std::min(least_resident_, resident);
     suspect = suspect || resident > least_resident_ + 32 * kMiB;
     if (suspect)

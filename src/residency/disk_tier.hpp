@@ -29,6 +29,9 @@ public:
   void after_fork() override;
 
   [[nodiscard]] Bytes size() const override { return file_.size(); }
+  [[nodiscard]] Bytes capacity() override {
+    return file_.with_slots([](const SpillSlots& slots) { return slots.ceiling().size; });
+  }
   [[nodiscard]] std::string location() const override { return file_.folder(); }
   [[nodiscard]] std::string trouble() const override { return file_.trouble(); }
 

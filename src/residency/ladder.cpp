@@ -25,14 +25,16 @@ void Arena::run(ThreadState& thread, Operation& operation) {
   if (started && operation.repeatable())
     operation.rewind();
   const Shortage shortage = thread.shortage.value_or(Shortage{});
-  const std::string site = language_.call_site();
-  throw OutOfMemory(shortage.describe(operation.name() + (site.empty() ? "" : " at " + site)));
+  const SourceLine* const line = language_.origin().line;
+  throw OutOfMemory(
+      shortage.describe(operation.name() + (line != nullptr ? " at " + line->brief() : "")), shortage.request);
 }
 
 /// False, with `thread.shortage` set, if it ran short of memory.
 bool Arena::try_once(ThreadState& thread, Operation& operation, bool is_retry, bool& started) {
   thread.operation = &operation;
   thread.shortage.reset();
+  thread.blocks_made = 0;
   try {
     if ((is_retry || allocator_.is_tight()) && (needs_admission(thread) || is_retry)) {
       Lock lock(ledger_.mutex);
@@ -100,6 +102,7 @@ bool Arena::admit(Lock& lock, ThreadState& thread) {
   allocator_.pager().enter();
   ledger_.table.advance();
   thread.pins.pin_operands(ledger_, thread.operands);
+  note_need(thread);
   if (const auto uses = thread.pins.uses(ledger_, thread.operands); !uses.empty())
     thread.time = ledger_.history.begin(thread.operation->id(), uses);
   if (!allocator_.bring_in(lock, thread))

@@ -2,6 +2,7 @@
 
 #include "heap/heap.hpp"
 #include "residency/block_table.hpp"
+#include "trace/recorder.hpp"
 
 #include <chrono>
 #include <condition_variable>
@@ -45,6 +46,13 @@ struct Ledger {
     totals.peak_live = std::max(totals.peak_live, live());
     totals.peak_in_use = std::max(totals.peak_in_use, in_use());
     totals.peak_reserved = std::max(totals.peak_reserved, heap.cache().held());
+    note_pages();
+  }
+
+  /// Call it after the pages held, or those on disk, may have changed.
+  void note_pages() {
+    if (recorder != nullptr) [[unlikely]]
+      recorder->note_pages(heap.cache().held(), totals.on_disk);
   }
 
   std::mutex mutex;
@@ -54,6 +62,8 @@ struct Ledger {
   Heap heap;
   BlockTable table;
   History history;
+  LeakWatch leaks;
+  trace::Recorder* recorder = nullptr;
   Bytes limit = 0;
   Bytes large_live = 0;
   Bytes pinned = 0; ///< pages

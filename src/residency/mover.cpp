@@ -16,6 +16,14 @@ Bytes size_of(const Run& run) {
   return run.back()->range.end - run.front()->range.begin;
 }
 
+trace::Transfer event_for(std::span<const Transfer> transfers, PageState state,
+                          std::chrono::nanoseconds time) {
+  trace::Transfer event{trace::Recorder::kHost, 0, 0, static_cast<Bytes>(time.count() / 1000)};
+  for (const Transfer& transfer : transfers)
+    (state == PageState::kArriving ? event.read : event.written) += transfer.traffic;
+  return event;
+}
+
 } // namespace
 
 void Mover::carry(Lock& lock, const Run& run, std::span<Transfer> transfers, PageState state,
@@ -24,7 +32,10 @@ void Mover::carry(Lock& lock, const Run& run, std::span<Transfer> transfers, Pag
     page->state = state;
   ++transfers_;
   lock.unlock();
+  const auto start = std::chrono::steady_clock::now();
   step(transfers);
+  if (ledger_.recorder != nullptr)
+    ledger_.recorder->write(event_for(transfers, state, std::chrono::steady_clock::now() - start));
   lock.lock();
   --transfers_;
   for (std::size_t index = 0; index < run.size(); ++index)
@@ -53,6 +64,7 @@ bool Mover::evict(Lock& lock, const Run& run) {
   for (std::size_t index = 0; index < run.size(); ++index)
     finish_eviction(*run[index], transfers[index]);
   ledger_.heap.cache().trim_to(ledger_.limit);
+  ledger_.note_pages();
   return std::none_of(run.begin(), run.end(),
                       [](const Page* page) { return page->is(PageState::kResident); });
 }
@@ -96,12 +108,11 @@ bool Mover::restore(Lock& lock, const Run& run) {
     transfers.back().frame = *frame;
   }
   ledger_.note_peaks();
-  arriving_ += size_of(run);
   carry(lock, run, transfers, PageState::kArriving, [&](auto pages) { tier_->restore(pages); });
-  arriving_ -= size_of(run);
 
   for (std::size_t index = 0; index < run.size(); ++index)
     finish_restore(*run[index], transfers[index]);
+  ledger_.note_pages();
   return std::all_of(transfers.begin(), transfers.end(),
                      [](const auto& each) { return each.done; });
 }
@@ -159,7 +170,7 @@ void Mover::hand_back(Lock& lock, Page& page, bool keeps_bytes) {
   } else {
     ledger_.totals.on_disk -= size;
     Transfer transfer = transfer_of(page);
-    carry(lock, {&page}, {&transfer, 1}, PageState::kTrimming,
+    carry(lock, {&page}, {&transfer, 1}, PageState::kArriving,
           [&](auto pages) { tier_->hand_back(pages.front(), keeps_bytes); });
     ledger_.totals.restored += transfer.traffic;
   }

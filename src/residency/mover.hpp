@@ -37,7 +37,6 @@ public:
 
   [[nodiscard]] SpillTier* tier() const { return tier_; }
   [[nodiscard]] Bytes leaving() const { return leaving_; }
-  [[nodiscard]] Bytes arriving() const { return arriving_; }
   [[nodiscard]] bool is_idle() const { return transfers_ == 0; }
 
 private:
@@ -52,7 +51,6 @@ private:
   Ledger& ledger_;
   SpillTier* tier_;
   Bytes leaving_ = 0;
-  Bytes arriving_ = 0;
   int transfers_ = 0;
 };
 

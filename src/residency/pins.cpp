@@ -58,6 +58,7 @@ void Pins::pin_operands(Ledger& ledger, std::span<const Operand> operands) {
                          : nullptr;
       if (block == nullptr)
         continue;
+      LeakWatch::note_use(block->tag, block->requested);
       const AddressRange span = common_part(operand.span, block->range);
       // A mapped data set works on stock PyTorch, through the page cache. It must here too.
       const bool is_too_large = block->adopted_pages && span.size() > ledger.limit / 4 * 3;

@@ -62,14 +62,11 @@ void SpillSlots::discard(Slot slot) {
     inherited_[forks].push_back(slot);
 }
 
-bool SpillSlots::grow(std::string& trouble) {
-  Bytes size = file_size() + kGrowthStep;
-  std::string cause;
+SpillSlots::Ceiling SpillSlots::ceiling() const {
+  Ceiling lowest{SIZE_MAX, {}};
   const auto cap = [&](Bytes most, std::string why) {
-    if (most < size) {
-      size = round_down(most, kPageSize);
-      cause = std::move(why);
-    }
+    if (most < lowest.size)
+      lowest = {round_down(most, kPageSize), std::move(why)};
   };
   cap(limit_, "the spill file has reached --spill-limit, " + format_size(limit_));
   // Writing past this limit would not fail but kill the process.
@@ -82,8 +79,14 @@ bool SpillSlots::grow(std::string& trouble) {
     cap(file_size() + free - std::min(free, kDiskToLeaveFree),
         "the spill folder's disk is full, but for the last GiB, which is left free");
   }
+  return lowest;
+}
+
+bool SpillSlots::grow(std::string& trouble) {
+  const Ceiling most = ceiling();
+  const Bytes size = std::min(file_size() + kGrowthStep, most.size);
   if (size <= file_size()) {
-    trouble = cause;
+    trouble = most.cause;
     return false;
   }
   if (::ftruncate(file_.get(), static_cast<off_t>(size)) != 0) {

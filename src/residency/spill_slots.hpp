@@ -20,6 +20,13 @@ public:
   static Bytes offset_of(Slot slot) { return (slot - 1) * kPageSize; }
   [[nodiscard]] Bytes file_size() const { return claimed_after_fork_.size() * kPageSize; }
 
+  /// The most that the file may hold now, and what to say when it does.
+  struct Ceiling {
+    Bytes size;
+    std::string cause;
+  };
+  [[nodiscard]] Ceiling ceiling() const;
+
   /// The slot after `neighbour` if it is free, so that both go in one write and one mapping.
   /// Returns `kNoSlot`, and sets `trouble`, when the file cannot grow.
   [[nodiscard]] Slot claim(Slot neighbour, std::string& trouble);

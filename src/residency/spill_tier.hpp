@@ -77,6 +77,8 @@ public:
   virtual void after_fork() = 0;
 
   [[nodiscard]] virtual Bytes size() const = 0;
+  /// The most that it could grow to now.
+  [[nodiscard]] virtual Bytes capacity() = 0;
   [[nodiscard]] virtual std::string location() const = 0;
 
   /// Why a transfer last failed, as a clause.

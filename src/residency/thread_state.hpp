@@ -44,6 +44,9 @@ struct ThreadState {
 
   /// The operator that this thread is inside.
   Operation* operation = nullptr;
+  /// Where that operator was called, once it has made a large block, and how many it has made.
+  Origin origin;
+  std::uint32_t blocks_made = 0;
   /// Whether that operator holds pins. One that cannot run short does not trouble to.
   bool is_admitted = false;
   /// Whether it is waiting for its pinned pages, and so has pointers to them.

@@ -14,8 +14,9 @@ struct Collector final : HostLanguage {
       on_forced();
     return true;
   }
-  std::string call_site() override { return "train.py:41"; }
+  Origin origin() override { return {1, &line}; }
 
+  SourceLine line{"/code/train.py", 41};
   std::function<void()> on_forced = [] {};
 };
 

@@ -122,12 +122,12 @@ TEST_P(SpillingTest, WhatAnUnannouncedAccessBringsBackLeavesAgain) {
   const AddressRange written = make(thread, 20 * kMiB, 2);
   push_out();
   arena.trim(thread);
-  const Bytes before = resident_memory();
+  const Bytes before = ResidentMemory::read().total;
   EXPECT_TRUE(holds(read, 1));
   fill(written, 3);
-  for (int wait = 0; wait < 6000 && resident_memory() > before + 6 * kMiB; ++wait)
+  for (int wait = 0; wait < 6000 && ResidentMemory::read().total > before + 6 * kMiB; ++wait)
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
-  EXPECT_LE(resident_memory(), before + 6 * kMiB);
+  EXPECT_LE(ResidentMemory::read().total, before + 6 * kMiB);
   EXPECT_GT(arena.statistics().peak_strays, 0);
   EXPECT_TRUE(check(thread, written, 3));
 }

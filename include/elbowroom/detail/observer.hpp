@@ -55,7 +55,6 @@ protected:
 struct TensorFacts {
   AddressRange storage; ///< empty if it has no bytes on the host
   Bytes size;           ///< its own
-  bool is_view;
 };
 
 /// `tensor` is the framework's own object.

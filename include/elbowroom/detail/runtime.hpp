@@ -3,7 +3,7 @@
 // The line between the compiled core and an adapter, which is compiled on the user's machine
 // against their framework. Both come from one release: this is not a stable interface.
 
-#include "elbowroom/detail/address.hpp"
+#include "elbowroom/detail/observer.hpp"
 
 #include <cstdint>
 #include <vector>
@@ -58,6 +58,10 @@ public:
   static constexpr Bytes kSmallestAdopted = 256 * kKiB;
 
   virtual void set_raise(Raise raise) = 0;
+  virtual void set_inspect(InspectTensor inspect) = 0;
+
+  /// Null unless the run is being recorded.
+  [[nodiscard]] virtual Observer* observer() = 0;
 
   [[nodiscard]] virtual AddressRange addresses() const = 0;
   [[nodiscard]] virtual Bytes budget() const = 0;

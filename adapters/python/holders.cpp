@@ -1,0 +1,191 @@
+#include "holders.hpp"
+
+#include "frames.hpp"
+#include "roots.hpp"
+
+namespace nb = nanobind;
+
+namespace elbowroom {
+namespace {
+
+using analysis::Held;
+using trace::Holding;
+
+struct Limits {
+  std::size_t references;
+  std::size_t graph_nodes;
+};
+
+/// A reference costs some tens of nanoseconds to follow, and a graph node some microseconds.
+constexpr Limits kQuick{400'000, 5'000};
+constexpr Limits kThorough{20'000'000, 500'000};
+
+bool is_something(const nb::object& object) {
+  return object && !object.is_none();
+}
+
+nb::object attribute_or_null(nb::handle object, nb::handle name) {
+  return result_or_null(PyObject_GetAttr(object.ptr(), name.ptr()));
+}
+
+/// One walk, through objects and then through the autograd graphs that their tensors keep.
+class Census {
+public:
+  Census(TorchObjects& torch, Limits limits)
+      : walk(torch, limits.references), torch_(torch), nodes_left_(limits.graph_nodes),
+        may_read_graphs_(!is_backward_running_elsewhere()) {}
+
+  /// Follows the roots that have been added to `walk`. A storage is named for the first path.
+  void run() {
+    do {
+      while (const auto tensor = walk.next_tensor())
+        note_tensor(*tensor);
+    } while (enter_next_graph());
+  }
+
+  ObjectWalk walk;
+  std::unordered_map<Address, Held> held;
+
+private:
+  void note_tensor(ObjectWalk::Index index) {
+    const nb::handle tensor = walk.object(index);
+    const TensorFacts facts = torch_.facts_of(tensor);
+    if (!facts.storage.empty())
+      note_storage(index, facts);
+    if (!may_read_graphs_)
+      return;
+    // Asking a view for its graph may rebuild it. Its base has all that it keeps.
+    const nb::object base = torch_.property_of(tensor, "_base");
+    nb::object node = torch_.property_of(is_something(base) ? base : tensor, "grad_fn");
+    if (is_something(node))
+      graphs_.emplace_back(std::move(node), index);
+    else if (!is_something(base))
+      if (const nb::object gradient = torch_.property_of(tensor, "grad"); is_something(gradient))
+        walk.add_gradient(index, gradient);
+  }
+
+  void note_storage(ObjectWalk::Index index, const TensorFacts& facts) {
+    const auto [entry, is_new] = held.try_emplace(facts.storage.begin);
+    Held& storage = entry->second;
+    if (is_new) {
+      ObjectWalk::Path path = walk.path_to(index);
+      storage = {facts.storage, path.is_graph ? Holding::kGraph : Holding::kVariable,
+                 std::move(path.name), "", 0, path.role};
+    }
+    // A graph that saved the whole does not make a variable's small view any larger.
+    if (is_new || !walk.is_in_graph(index) || storage.holding == Holding::kGraph)
+      storage.visible = std::min(storage.visible + facts.size, storage.storage.size());
+  }
+
+  /// The newest first: its graph takes in those of the tensors that it was computed from.
+  bool enter_next_graph() {
+    if (graphs_.empty())
+      return false;
+    std::vector<std::tuple<std::uint64_t, nb::object, ObjectWalk::Index>> graphs;
+    for (auto& [node, tensor] : std::exchange(graphs_, {}))
+      graphs.emplace_back(sequence_number_of(node), std::move(node), tensor);
+    std::stable_sort(graphs.begin(), graphs.end(),
+                     [](const auto& a, const auto& b) { return std::get<0>(a) > std::get<0>(b); });
+    for (const auto& [sequence, node, tensor] : graphs) {
+      if (seen_nodes_.contains(node.ptr()) || nodes_left_ == 0)
+        continue;
+      const ObjectWalk::Path path = walk.path_to(tensor);
+      follow_graph(node, walk.add_root({(path.is_graph ? "" : "the autograd graph of ") + path.name,
+                                        "", true, true}));
+    }
+    return true;
+  }
+
+  static std::uint64_t sequence_number_of(nb::handle node) {
+    const nb::object number = result_or_null(PyObject_CallMethod(node.ptr(), "_sequence_nr", nullptr));
+    return number && PyLong_Check(number.ptr()) ? PyLong_AsUnsignedLongLongMask(number.ptr()) : 0;
+  }
+
+  void follow_graph(const nb::object& first, ObjectWalk::Index root) {
+    std::vector<nb::object> pending{first};
+    while (!pending.empty() && nodes_left_ > 0) {
+      const nb::object node = std::move(pending.back());
+      pending.pop_back();
+      if (!seen_nodes_.try_emplace(node.ptr(), node).second)
+        continue;
+      --nodes_left_;
+      add_saved(node, root);
+      const nb::object edges = attribute_or_null(node, next_functions_);
+      if (edges && PyTuple_Check(edges.ptr()))
+        for (const nb::handle edge : edges)
+          if (PyTuple_Check(edge.ptr()) && PyTuple_GET_ITEM(edge.ptr(), 0) != Py_None)
+            pending.push_back(nb::borrow(PyTuple_GET_ITEM(edge.ptr(), 0)));
+    }
+  }
+
+  /// The raw form is not unpacked, which could run a hook or recompute a checkpoint.
+  void add_saved(nb::handle node, ObjectWalk::Index root) {
+    for (const nb::object& name : saving_attributes(Py_TYPE(node.ptr()))) {
+      const nb::object saved = attribute_or_null(node, name);
+      if (is_something(saved) && torch_.is_tensor(saved))
+        walk.add(root, saved);
+      else if (saved && PyTuple_Check(saved.ptr()))
+        for (const nb::handle each : saved)
+          walk.add(root, attribute_or_null(each, data_));
+      else if (is_something(saved))
+        walk.add(root, attribute_or_null(saved, data_));
+    }
+    // A custom function's context.
+    walk.add(root, attributes_of(node));
+  }
+
+  const std::vector<nb::object>& saving_attributes(PyTypeObject* type) {
+    const auto [entry, is_new] = saving_attributes_.try_emplace(type);
+    if (!is_new)
+      return entry->second;
+    for (const nb::handle base : nb::handle(type->tp_mro))
+      if (PyObject* const members = reinterpret_cast<PyTypeObject*>(base.ptr())->tp_dict)
+        for (const auto [key, member] : nb::borrow<nb::dict>(members))
+          if (const std::string name = text_of(key.ptr());
+              Py_IS_TYPE(member.ptr(), &PyGetSetDescr_Type) &&
+              (name.starts_with("_raw_saved_") || name == "variable"))
+            entry->second.push_back(nb::borrow(key));
+    return entry->second;
+  }
+
+  TorchObjects& torch_;
+  std::size_t nodes_left_;
+  bool may_read_graphs_;
+  const nb::str next_functions_{"next_functions"};
+  const nb::str data_{"data"};
+  std::vector<std::pair<nb::object, ObjectWalk::Index>> graphs_;
+  std::unordered_map<PyObject*, nb::object> seen_nodes_;
+  std::unordered_map<PyTypeObject*, std::vector<nb::object>> saving_attributes_;
+};
+
+} // namespace
+
+std::vector<Held> search_for_holders(TorchObjects& torch, Search search) {
+  const Undisturbed undisturbed;
+  const TorchObjects::Unhooked unhooked(torch);
+  const Limits limits = search == Search::kQuick ? kQuick : kThorough;
+
+  Census program(torch, limits);
+  add_users_variables(program.walk);
+  program.run();
+
+  // A walk of its own, since `del x` frees nothing while `Out[3]` is the same tensor.
+  Census history(torch, limits);
+  add_history(history.walk);
+  history.run();
+  for (auto& [address, held] : history.held)
+    if (const auto [entry, is_new] = program.held.try_emplace(address, held); !is_new)
+      entry->second.also = std::move(held.name);
+
+  if (search == Search::kLibraries) {
+    add_libraries_variables(program.walk);
+    program.run();
+  }
+  std::vector<Held> found;
+  found.reserve(program.held.size());
+  for (auto& [address, held] : program.held)
+    found.push_back(std::move(held));
+  return found;
+}
+
+} // namespace elbowroom

@@ -1,0 +1,214 @@
+#include "object_walk.hpp"
+
+#include "frames.hpp"
+
+#include <structmember.h>
+
+#include <cstring>
+
+namespace nb = nanobind;
+
+namespace elbowroom {
+namespace {
+
+using trace::Role;
+
+constexpr std::string_view kAnyItem = "[…]";
+constexpr std::size_t kLongestName = 200;
+
+/// An array is invisible to the collector, and may be all that holds a tensor.
+bool is_array(PyObject* object) {
+  return std::strcmp(Py_TYPE(object)->tp_name, "numpy.ndarray") == 0;
+}
+
+bool is_collection(PyObject* object) {
+  return PyList_Check(object) || PyTuple_Check(object) || PyAnySet_Check(object) ||
+         std::strcmp(Py_TYPE(object)->tp_name, "collections.deque") == 0;
+}
+
+bool is_text(nb::handle object, const char* text) {
+  return object && PyUnicode_Check(object.ptr()) &&
+         PyUnicode_CompareWithASCIIString(object.ptr(), text) == 0;
+}
+
+bool holds_weights(nb::handle key) {
+  return is_text(key, "_parameters") || is_text(key, "_buffers");
+}
+
+/// The attribute or slot of `owner` that is `value`, as ".name". Empty if there is none.
+std::string attribute_naming(PyObject* owner, PyObject* value) {
+  if (PyFrame_Check(owner)) {
+    for (const auto& [name, variable] : scope_of(reinterpret_cast<PyFrameObject*>(owner)).variables)
+      if (variable == value)
+        return "." + text_of(name);
+    return "";
+  }
+  if (const nb::object attributes = attributes_of(owner))
+    for (const auto [name, attribute] : nb::borrow<nb::dict>(attributes))
+      if (attribute.is(value))
+        return "." + text_of(name.ptr());
+  for (const PyTypeObject* type = Py_TYPE(owner); type != nullptr; type = type->tp_base)
+    for (const PyMemberDef* slot = type->tp_members; slot != nullptr && slot->name != nullptr; ++slot)
+      if ((slot->type == T_OBJECT_EX || slot->type == T_OBJECT) &&
+          *reinterpret_cast<PyObject**>(reinterpret_cast<char*>(owner) + slot->offset) == value)
+        return std::string(".") + slot->name;
+  return "";
+}
+
+} // namespace
+
+ObjectWalk::ObjectWalk(const TorchObjects& torch, std::size_t most_references)
+    : torch_(torch), references_left_(most_references) {
+  PyObject* const modules = PyImport_GetModuleDict();
+  exclude(modules);
+  for (const auto [name, module] : nb::borrow<nb::dict>(modules))
+    if (PyModule_Check(module.ptr()))
+      exclude(PyModule_GetDict(module.ptr()));
+}
+
+ObjectWalk::Index ObjectWalk::add_root(Root root) {
+  roots_.push_back(std::move(root));
+  return static_cast<Index>(roots_.size() - 1);
+}
+
+void ObjectWalk::add(Index root, nb::handle object) {
+  if (object)
+    reach(object.ptr(), kNoParent, root);
+}
+
+void ObjectWalk::add_gradient(Index tensor, nb::handle gradient) {
+  const std::size_t before = nodes_.size();
+  reach(gradient.ptr(), tensor, nodes_[tensor].root);
+  if (nodes_.size() != before)
+    nodes_.back().is_gradient = true;
+}
+
+/// Every instance refers to its class, and through that to all the program's code.
+bool ObjectWalk::is_worth_visiting(PyObject* object, const Node* parent) const {
+  if (PyObject_IS_GC(object) == 0)
+    return is_array(object);
+  return !PyModule_Check(object) && (parent == nullptr || !PyType_Check(object));
+}
+
+void ObjectWalk::reach(PyObject* object, Index parent, Index root, PyObject* key) {
+  const Node* const from = parent != kNoParent ? &nodes_[parent] : nullptr;
+  if (!is_worth_visiting(object, from) || !seen_.insert(object).second)
+    return;
+  const bool is_in_model =
+      torch_.is_module(object) ||
+      (from != nullptr && from->is_in_model && (PyDict_Check(object) || torch_.is_tensor(object)));
+  const auto index = static_cast<Index>(nodes_.size());
+  nodes_.push_back({nb::borrow(object), nb::borrow(key), parent, root, is_in_model, false});
+  is_in_model && from != nullptr && from->is_in_model ? pending_.push_front(index)
+                                                      : pending_.push_back(index);
+}
+
+void ObjectWalk::expand(Index index) {
+  PyObject* const object = nodes_[index].object.ptr();
+  const Index root = nodes_[index].root;
+  if (is_array(object)) {
+    if (const nb::object base = result_or_null(PyObject_GetAttrString(object, "base")))
+      reach(base.ptr(), index, root);
+    return;
+  }
+  // One huge container must leave something for the others.
+  std::size_t allowed = references_left_ / 2;
+  const auto may_follow = [&] { return allowed > 0 && (--allowed, --references_left_, true); };
+  PyObject* key = nullptr;
+  PyObject* value = nullptr;
+  if (PyDict_Check(object))
+    for (Py_ssize_t at = 0; PyDict_Next(object, &at, &key, &value) != 0 && may_follow();)
+      reach(value, index, root, key);
+
+  // A tensor also shows the collector its graph, which is followed apart.
+  const bool is_tensor = torch_.is_tensor(object);
+  auto visit = [&](PyObject* child) {
+    if (!is_tensor || PyDict_Check(child) || PyList_Check(child) || torch_.is_tensor(child))
+      reach(child, index, root);
+    return may_follow() ? 0 : 1;
+  };
+  if (const traverseproc traverse = Py_TYPE(object)->tp_traverse)
+    traverse(
+        object,
+        [](PyObject* child, void* context) { return (*static_cast<decltype(visit)*>(context))(child); },
+        &visit);
+}
+
+std::optional<ObjectWalk::Index> ObjectWalk::next_tensor() {
+  while (!pending_.empty()) {
+    const Index index = pending_.front();
+    pending_.pop_front();
+    expand(index);
+    if (torch_.is_tensor(nodes_[index].object))
+      return index;
+  }
+  return std::nullopt;
+}
+
+/// Whether a dictionary's keys read as attributes: an object's own, or a module's layers.
+bool ObjectWalk::is_attributes(Index index) const {
+  const Node& node = nodes_[index];
+  if (node.parent == kNoParent || is_text(node.key, "_modules"))
+    return node.parent != kNoParent;
+  const nb::handle owner = nodes_[node.parent].object;
+  return PyType_Check(owner.ptr()) || attributes_of(owner).is(node.object);
+}
+
+/// A key that the source spells out is interned. Others differ from item to item.
+std::string ObjectWalk::step_to(Index index) const {
+  const Node& node = nodes_[index];
+  PyObject* const owner = nodes_[node.parent].object.ptr();
+  if (node.is_gradient)
+    return ".grad";
+  if (node.key && PyUnicode_Check(node.key.ptr())) {
+    if (is_attributes(node.parent))
+      return "." + text_of(node.key.ptr());
+    if (PyUnicode_CHECK_INTERNED(node.key.ptr()) != 0)
+      return "['" + text_of(node.key.ptr()) + "']";
+  }
+  if (node.key || is_collection(owner) || PyDict_CheckExact(owner))
+    return std::string(kAnyItem);
+  return attribute_naming(owner, node.object.ptr());
+}
+
+ObjectWalk::Path ObjectWalk::path_to(Index index) const {
+  const Root& root = roots_[nodes_[index].root];
+  if (root.hides_paths)
+    return {root.name, root.is_graph ? Role::kActivations : Role::kOther, root.is_graph};
+  std::vector<Index> chain;
+  for (Index at = index; at != kNoParent; at = nodes_[at].parent)
+    chain.push_back(at);
+
+  Path path{root.name, Role::kOther, false};
+  std::size_t model_name_size = std::string::npos;
+  std::string last_step;
+  for (auto at = chain.rbegin(); at != chain.rend(); ++at) {
+    const Node& node = nodes_[*at];
+    std::string step = node.parent != kNoParent ? step_to(*at) : "";
+    if (step == "._parameters" || step == "._buffers" || holds_weights(node.key)) {
+      path.role = Role::kParameters;
+      path.name.resize(std::min(model_name_size, path.name.size()));
+      break;
+    }
+    // A linked list is named by one of its links.
+    if (step != "._modules" && path.name.size() < kLongestName && (step != last_step || step == kAnyItem))
+      path.name += step;
+    last_step = step.empty() ? last_step : step;
+    if (torch_.is_module(node.object))
+      model_name_size = std::min(model_name_size, path.name.size());
+    if (torch_.is_optimizer(node.object))
+      path.role = Role::kOptimizerState;
+    if (path.role == Role::kOptimizerState && (step == ".state" || step == ".param_groups")) {
+      path.role = step == ".state" ? Role::kOptimizerState : Role::kParameters;
+      break;
+    }
+  }
+  if (nodes_[index].is_gradient) {
+    path.name = path.role == Role::kParameters ? "the gradients of " + path.name : path.name;
+    path.role = Role::kGradients;
+  }
+  path.name += root.scope;
+  return path;
+}
+
+} // namespace elbowroom

@@ -1,0 +1,80 @@
+#pragma once
+
+#include "torch_objects.hpp"
+#include "trace/events.hpp"
+
+#include <deque>
+#include <unordered_set>
+
+namespace elbowroom {
+
+/// Follows references from named roots, breadth first, as the garbage collector would, and says by
+/// what path it reached each tensor. It runs no Python code, and needs the GIL throughout.
+///
+/// It never enters an imported module: its variables are roots, or are left out.
+class ObjectWalk {
+public:
+  using Index = std::uint32_t;
+
+  struct Root {
+    std::string name;
+    std::string scope{}; ///< such as " in train()", which follows the whole path
+    bool is_graph = false;
+    /// Whether all that it holds goes by its name alone.
+    bool hides_paths = false;
+  };
+
+  struct Path {
+    std::string name; ///< such as `self.history[…]`; a model's tensors are all named for the model
+    trace::Role role;
+    bool is_graph;
+  };
+
+  /// It stops after following `most_references`.
+  ObjectWalk(const TorchObjects& torch, std::size_t most_references);
+
+  /// Keeps the walk out of an object.
+  void exclude(PyObject* object) { seen_.insert(object); }
+
+  /// Returns the root's number, for `add`.
+  Index add_root(Root root);
+  void add(Index root, nanobind::handle object);
+
+  /// Adds something that a tensor holds where the collector cannot see it.
+  void add_gradient(Index tensor, nanobind::handle gradient);
+
+  /// Goes on until it reaches a tensor that it has not reached before. Nothing at the end.
+  [[nodiscard]] std::optional<Index> next_tensor();
+
+  [[nodiscard]] nanobind::handle object(Index index) const { return nodes_[index].object; }
+  [[nodiscard]] bool is_in_graph(Index index) const { return roots_[nodes_[index].root].is_graph; }
+  [[nodiscard]] Path path_to(Index index) const;
+
+private:
+  static constexpr Index kNoParent = UINT32_MAX;
+
+  struct Node {
+    nanobind::object object;
+    nanobind::object key; ///< if its parent is a dictionary
+    Index parent;
+    Index root;
+    /// Such objects go first, so that a parameter is named for its model and not its optimizer.
+    bool is_in_model;
+    bool is_gradient;
+  };
+
+  [[nodiscard]] bool is_worth_visiting(PyObject* object, const Node* parent) const;
+  void reach(PyObject* object, Index parent, Index root, PyObject* key = nullptr);
+  void expand(Index index);
+  [[nodiscard]] bool is_attributes(Index index) const;
+  [[nodiscard]] std::string step_to(Index index) const;
+
+  const TorchObjects& torch_;
+  std::size_t references_left_;
+  std::vector<Root> roots_;
+  std::deque<Node> nodes_;
+  std::deque<Index> pending_;
+  std::unordered_set<PyObject*> seen_;
+};
+
+} // namespace elbowroom

@@ -1,0 +1,145 @@
+#include "roots.hpp"
+
+#include "frame_kinds.hpp"
+#include "frames.hpp"
+
+#include <map>
+
+namespace nb = nanobind;
+
+namespace elbowroom {
+namespace {
+
+void for_threads(const std::function<void(PyThreadState*)>& visit) {
+  for (PyThreadState* thread = PyInterpreterState_ThreadHead(PyInterpreterState_Get());
+       thread != nullptr; thread = PyThreadState_Next(thread))
+    visit(thread);
+}
+
+PyObject* main_globals() {
+  PyObject* const main = PyDict_GetItemString(PyImport_GetModuleDict(), "__main__");
+  return main != nullptr && PyModule_Check(main) ? PyModule_GetDict(main) : nullptr;
+}
+
+/// IPython's record of outputs, if `globals` is a notebook's.
+PyObject* outputs_in(PyObject* globals) {
+  PyObject* const outputs = globals != nullptr ? PyDict_GetItemString(globals, "_oh") : nullptr;
+  return outputs != nullptr && PyDict_Check(outputs) ? outputs : nullptr;
+}
+
+/// `_`, `__`, `___` and `_12`.
+bool names_an_output(std::string_view name) {
+  return name.starts_with('_') && (name.find_first_not_of('_') == std::string_view::npos ||
+                                   name.find_first_not_of("0123456789", 1) == std::string_view::npos);
+}
+
+/// The last three lead to the whole shell.
+bool is_notebooks_own(std::string_view name) {
+  return names_an_output(name) || name == "Out" || name == "_oh" || name == "get_ipython" ||
+         name == "exit" || name == "quit";
+}
+
+bool is_defined_in(PyObject* type, PyObject* globals) {
+  PyObject* const members = reinterpret_cast<PyTypeObject*>(type)->tp_dict;
+  return members != nullptr && text_of(PyDict_GetItemString(members, "__module__")) ==
+                                   text_of(PyDict_GetItemString(globals, "__name__"));
+}
+
+void add_globals(ObjectWalk& walk, PyObject* globals) {
+  const std::string module = text_of(PyDict_GetItemString(globals, "__name__"));
+  const std::string prefix = module == "__main__" || module.empty() ? "" : module + ".";
+  const bool is_notebook = outputs_in(globals) != nullptr;
+  walk.exclude(globals);
+  for (const auto [key, value] : nb::borrow<nb::dict>(globals)) {
+    const std::string name = text_of(key.ptr());
+    if ((name.starts_with("__") && name.ends_with("__")) || (is_notebook && is_notebooks_own(name)) ||
+        (PyType_Check(value.ptr()) && !is_defined_in(value.ptr(), globals)))
+      continue;
+    walk.add(walk.add_root({prefix + name}), value);
+  }
+}
+
+/// Globals go first: a function's variable is often just another name for one.
+void add_variables(ObjectWalk& walk, bool of_users) {
+  std::vector<Scope> scopes;
+  for_threads([&](PyThreadState* thread) {
+    for_scopes(thread, [&](const Scope& scope) {
+      if (is_users_file(text_of(scope.code->co_filename)) == of_users)
+        scopes.push_back(scope);
+    });
+  });
+  std::unordered_set<PyObject*> added;
+  const auto add_once = [&](PyObject* globals) {
+    if (globals != nullptr && PyDict_Check(globals) && added.insert(globals).second)
+      add_globals(walk, globals);
+  };
+  if (of_users)
+    add_once(main_globals());
+  for (const Scope& scope : scopes)
+    add_once(scope.globals);
+  for (const auto [name, module] : nb::borrow<nb::dict>(PyImport_GetModuleDict())) {
+    PyObject* const globals = PyModule_Check(module.ptr()) ? PyModule_GetDict(module.ptr()) : nullptr;
+    if (globals != nullptr && globals != main_globals() &&
+        is_users_file(text_of(PyDict_GetItemString(globals, "__file__"))) == of_users)
+      add_once(globals);
+  }
+  for (auto scope = scopes.rbegin(); scope != scopes.rend(); ++scope)
+    for (const auto& [name, value] : scope->variables)
+      walk.add(walk.add_root({text_of(name), " in " + text_of(scope->code->co_name) + "()"}), value);
+}
+
+} // namespace
+
+void add_users_variables(ObjectWalk& walk) {
+  add_variables(walk, true);
+}
+
+void add_libraries_variables(ObjectWalk& walk) {
+  add_variables(walk, false);
+}
+
+void add_history(ObjectWalk& walk) {
+  std::vector<std::pair<PyObject*, std::string>> outputs;
+  std::map<PyObject*, std::size_t> positions;
+  const auto add_name = [&](PyObject* value, const std::string& name) {
+    const auto [position, is_new] = positions.try_emplace(value, outputs.size());
+    if (is_new)
+      outputs.emplace_back(value, name);
+    else
+      outputs[position->second].second += " = " + name;
+  };
+  if (PyObject* const numbered = outputs_in(main_globals())) {
+    for (const auto [number, value] : nb::borrow<nb::dict>(numbered))
+      if (PyLong_CheckExact(number.ptr()))
+        add_name(value.ptr(), std::string("Out[") + nb::repr(number).c_str() + "]");
+    for (const auto [name, value] : nb::borrow<nb::dict>(main_globals()))
+      if (names_an_output(text_of(name.ptr())))
+        add_name(value.ptr(), text_of(name.ptr()));
+  }
+  // The plain interpreter keeps its last result here.
+  if (PyObject* const last = PyDict_GetItemString(PyEval_GetBuiltins(), "_"))
+    if (!positions.contains(last))
+      add_name(last, "_");
+  for (const auto& [value, name] : outputs)
+    walk.add(walk.add_root({name, "", false, true}), value);
+
+  const ObjectWalk::Index traceback = walk.add_root({"the last traceback", "", false, true});
+  for (const char* const name : {"last_traceback", "last_value"})
+    walk.add(traceback, PySys_GetObject(name));
+}
+
+bool is_backward_running_elsewhere() {
+  bool is_running = false;
+  std::vector<RawFrame> frames;
+  for_threads([&](PyThreadState* thread) {
+    if (thread == PyThreadState_Get())
+      return;
+    read_frames(thread, nullptr, frames);
+    for (const RawFrame& frame : frames)
+      is_running = is_running || activity_of(text_of(frame.code->co_filename),
+                                             text_of(frame.code->co_name)) == trace::Activity::kBackward;
+  });
+  return is_running;
+}
+
+} // namespace elbowroom

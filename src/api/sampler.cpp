@@ -1,0 +1,91 @@
+#include "api/sampler.hpp"
+
+#include "pages/machine_memory.hpp"
+#include "residency/background_thread.hpp"
+
+namespace elbowroom {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+constexpr auto kPeriod = 10ms;
+constexpr auto kChildPeriod = 200ms;
+
+/// Reading a child's page tables takes milliseconds: at most one part in this many of the time.
+constexpr int kChildShare = 100;
+
+constexpr Bytes kSmallestChange = kMiB;
+
+Bytes beyond(Bytes whole, Bytes part) {
+  return whole - std::min(whole, part);
+}
+
+bool differs(Bytes a, Bytes b) {
+  return beyond(a, b) + beyond(b, a) >= kSmallestChange;
+}
+
+} // namespace
+
+Sampler::Sampler(trace::Recorder& recorder, Arena& arena, Program& program)
+    : recorder_(recorder), arena_(arena), program_(program) {
+  sample_process(false);
+  thread_ = start_background_thread("elbowroom-trace", [this] { work(); });
+}
+
+Sampler::~Sampler() {
+  {
+    const Lock lock(mutex_);
+    is_stopping_ = true;
+    wake_.notify_all();
+  }
+  if (thread_.joinable())
+    thread_.join();
+  sample_process(false);
+}
+
+/// Pages are counted before they are touched, so what is left over is never too much.
+void Sampler::sample_process(bool may_ask_for_stack) {
+  const Bytes held_before = arena_.statistics().reserved;
+  const ResidentMemory memory = ResidentMemory::read();
+  const Statistics figures = arena_.statistics();
+  const Bytes held = std::max(held_before, figures.reserved);
+
+  const Bytes anonymous = beyond(memory.anonymous, held);
+  const Bytes resident = std::max(beyond(memory.total, held), anonymous);
+  const bool has_grown = anonymous >= most_anonymous_ + kSmallestChange;
+  if (has_grown || differs(resident, outside_.resident)) {
+    most_anonymous_ = has_grown ? anonymous : most_anonymous_;
+    outside_ = {resident, anonymous,
+                has_grown && may_ask_for_stack ? program_.main_stack(recorder_) : 0};
+    recorder_.write(outside_);
+  }
+  const auto stalled = static_cast<std::uint64_t>(figures.stalled / 1ms) * 1000;
+  if (std::exchange(stalled_.microseconds, stalled) != stalled)
+    recorder_.write(stalled_);
+}
+
+void Sampler::sample_children() {
+  const ChildMemory::Reading reading = child_memory_.read();
+  if (reading.count == children_.count && !differs(reading.size, children_.size))
+    return;
+  children_ = {reading.count, reading.size, fork_stack_};
+  recorder_.write(children_);
+}
+
+void Sampler::work() {
+  Clock::time_point next_children;
+  Lock lock(mutex_);
+  while (!wake_.wait_for(lock, kPeriod, [&] { return is_stopping_; }) && recorder_.is_open()) {
+    lock.unlock();
+    sample_process(true);
+    if (const auto start = Clock::now(); start >= next_children) {
+      sample_children();
+      next_children =
+          start + std::max<Clock::duration>(kChildPeriod, (Clock::now() - start) * kChildShare);
+    }
+    lock.lock();
+  }
+}
+
+} // namespace elbowroom

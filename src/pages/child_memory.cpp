@@ -1,0 +1,69 @@
+#include "pages/child_memory.hpp"
+
+#include "pages/machine_memory.hpp"
+#include "pages/posix.hpp"
+
+#include <sys/stat.h>
+
+#include <filesystem>
+#include <map>
+#include <sstream>
+
+namespace elbowroom {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Processes end at any time, so a folder that cannot be read is an empty one.
+template <class Visit>
+void for_entries(const std::string& folder, Visit visit) {
+  std::error_code gone;
+  for (fs::directory_iterator entry(folder, gone); !gone && entry != fs::directory_iterator();
+       entry.increment(gone))
+    visit(entry->path());
+}
+
+void add_descendants(const std::string& process, std::set<std::string>& found) {
+  for_entries("/proc/" + process + "/task", [&](const fs::path& task) {
+    std::istringstream children(read_text(task / "children").value_or(""));
+    for (std::string child; children >> child;)
+      if (found.insert(child).second)
+        add_descendants(child, found);
+  });
+}
+
+/// A queued batch is such a file, which no process has mapped.
+void add_shared_files(const std::string& process, std::map<ino_t, Bytes>& files) {
+  for_entries("/proc/" + process + "/fd", [&](const fs::path& descriptor) {
+    std::error_code gone;
+    const std::string target = fs::read_symlink(descriptor, gone);
+    struct stat file {};
+    if ((target.starts_with("/dev/shm/") || target.starts_with("/memfd:")) &&
+        ::stat(descriptor.c_str(), &file) == 0)
+      files[file.st_ino] = static_cast<Bytes>(file.st_blocks) * 512;
+  });
+}
+
+} // namespace
+
+ChildMemory::Reading ChildMemory::read() {
+  std::set<std::string> children;
+  add_descendants("self", children);
+  Reading reading;
+  std::map<ino_t, Bytes> files;
+  for (const std::string& child : children) {
+    if (!known_.contains(child))
+      continue;
+    ++reading.count;
+    reading.size += private_memory(child);
+    add_shared_files(child, files);
+  }
+  if (reading.count != 0)
+    add_shared_files("self", files);
+  for (const auto& [inode, size] : files)
+    reading.size += size;
+  known_ = std::move(children);
+  return reading;
+}
+
+} // namespace elbowroom

@@ -1,0 +1,69 @@
+#pragma once
+
+#include "trace/writer.hpp"
+
+#include <chrono>
+#include <mutex>
+
+namespace elbowroom::trace {
+
+/// Writes a running program's trace, from any thread. It takes no other lock, and calls nothing
+/// but `complain`.
+class Recorder {
+public:
+  /// The one device so far.
+  static constexpr DeviceId kHost = 0;
+
+  Recorder(Descriptor file, std::string_view command, TraceFile::Complain complain);
+
+  [[nodiscard]] TextId text(std::string_view text);
+  [[nodiscard]] StackId frame(StackId caller, const FrameFacts& facts);
+
+  void allocate(Address block, Bytes size, StackId stack, Birth birth);
+
+  /// Call it before the address can be used again.
+  void free(Address block);
+
+  void finish(std::span<const StorageUse> uses, bool made_graph);
+  void expose(Address block);
+  void assign(Address block, Role role, std::string_view module);
+
+  /// Left out if it is what was last said of the block.
+  void name_holder(Address block, Holding holding, std::string_view name, Bytes visible);
+
+  /// Likewise.
+  void note_pages(Bytes reserved, Bytes on_disk);
+
+  /// For the events that name no block.
+  template <class Kind>
+  void write(Kind event) {
+    const std::lock_guard lock(mutex_);
+    introduce();
+    writer_.write(event);
+  }
+
+  [[nodiscard]] std::vector<AddressRange> live_blocks();
+  [[nodiscard]] Bytes live() const { return live_.load(std::memory_order_relaxed); }
+
+  /// False once it is closed, or cannot write.
+  [[nodiscard]] bool is_open();
+  void close();
+
+private:
+  using Clock = std::chrono::steady_clock;
+
+  /// Says whose the next event is, and when.
+  void introduce();
+
+  std::mutex mutex_;
+  Writer writer_;
+  std::atomic<Bytes> live_ = 0;
+  Clock::time_point time_ = Clock::now();
+  const void* thread_ = nullptr;
+  std::unordered_map<const void*, std::uint32_t> threads_;
+  Finish finish_{};
+  Pages pages_{};
+  std::vector<std::pair<TextId, Bytes>> holders_; ///< by slot
+};
+
+} // namespace elbowroom::trace
