@@ -1,0 +1,98 @@
+"""What goes into the page, checked without a browser."""
+
+import json
+import os
+import re
+from itertools import accumulate
+
+import pytest
+
+from elbowroom._explain import icicle, plotly_script, report, sources
+from elbowroom._explain.words import Places
+
+from . import samples
+from .samples import MIB, place
+
+
+def leaves(tile):
+    """The tiles with no children. Checks every sum on the way down."""
+    if not tile["children"]:
+        return [tile]
+    assert tile["bytes"] == sum(child["bytes"] for child in tile["children"])
+    return [leaf for child in tile["children"] for leaf in leaves(child)]
+
+
+def test_eight_of_the_largest_devices_fit_and_keep_their_peaks():
+    explanation = samples.largest(devices=8)
+    page = report.render(explanation)
+    assert len(page.encode()) <= 10_000_000
+    data = json.loads(re.search('id="data">(.*?)</script>', page)[1])
+    assert len(data["results"]["rows"]) == 5000
+    for drawn, device in zip(data["devices"], explanation["devices"], strict=True):
+        roles = [accumulate(drawn["timeline"]["steps"][role]) for role in samples.ROLES]
+        live = list(map(sum, zip(*roles, strict=True)))
+        assert len(live) > 1000
+        assert max(live) == device["peak_live_bytes"]
+        total = sum(leaf["bytes"] for leaf in leaves(drawn["tree"]))
+        assert total == sum(share["bytes"] for share in device["roles"])
+
+
+@pytest.mark.parametrize("parts_hold_the_cache", [False, True])
+def test_the_icicle_counts_each_byte_once(parts_hold_the_cache):
+    explanation = samples.training()
+    (device,) = explanation["devices"]
+    if parts_hold_the_cache:
+        device["parts"].append(samples.part("cache", 24 * MIB))
+    tree = icicle.tree(device, Places(explanation), limit=5000)
+    assert sum(leaf["bytes"] for leaf in leaves(tree)) == (2304 + 24 + 310) * MIB
+    assert {"cache", "outside the arena"} < {leaf["name"] for leaf in leaves(tree)}
+
+
+def test_every_odd_character_and_any_depth_of_module_can_be_written():
+    explanation = samples.hostile()
+    explanation["devices"][0]["parts"][0]["module"] = "deep." * 5000
+    own = report.render(explanation).encode().decode().split("<script>")[0]
+    assert "<img" not in own
+    assert not re.search("[\x00\x07\x1b\x9b\r\u202e]", own)
+
+
+def test_an_excerpt_is_decoded_and_numbered_as_python_does(tmp_path):
+    file = tmp_path / "old.py"
+    file.write_bytes(b"# coding: latin-1\r\n\x0c\r\nname = 'caf\xe9'\r\n")
+    expected = [(1, "# coding: latin-1"), (2, ""), (3, "name = 'café'")]
+    assert sources.excerpt(place(3, " name = 'café'\n", str(file))) == expected
+    assert sources.excerpt(place(3, "", str(file))) == expected
+
+
+def link_to_text(file):
+    file.with_suffix(".txt").write_text("x = 1\nprivate\n")
+    file.symlink_to(file.with_suffix(".txt"))
+
+
+@pytest.mark.parametrize(
+    ("name", "make"),
+    [
+        ("missing.py", lambda file: None),
+        ("nul\0.py", lambda file: None),
+        ("edited.py", lambda file: file.write_text("x = 2\nx = 1\n")),
+        ("emptied.py", lambda file: file.write_text("")),
+        ("notes.txt", lambda file: file.write_text("x = 1\nprivate\n")),
+        ("link.py", link_to_text),
+        ("pipe.py", os.mkfifo),
+        ("huge.py", lambda file: file.write_text("x = 1\n" * 400_000)),
+        ("binary.py", lambda file: file.write_bytes(b"x = 1\n\n\xff\n")),
+        ("codec.py", lambda file: file.write_text("# coding: hex\nx = 1\n")),
+    ],
+)
+def test_only_the_recorded_line_is_shown_from_an_unfit_file(tmp_path, name, make):
+    make(tmp_path / name)
+    assert sources.excerpt(place(1, "x = 1", str(tmp_path / name))) == [(1, "x = 1")]
+
+
+def test_plotly_is_slimmed_only_if_its_make_is_known():
+    whole = plotly_script.installed()
+    slim = plotly_script.slim(whole)
+    assert len(slim) < len(whole) / 3, "check this release of Plotly against _KNOWN_SERIES"
+    assert "Licensed under the MIT license" in slim
+    for unknown in whole.replace("plotly.js v", "plotly.js v9"), whole.replace(".register(", ".r("):
+        assert len(plotly_script.slim(unknown)) == len(unknown)
