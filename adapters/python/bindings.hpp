@@ -1,5 +1,8 @@
 #pragma once
 
+#include "analysis/inventory.hpp"
+#include "trace/reader.hpp"
+
 #include <nanobind/nanobind.h>
 
 namespace elbowroom {
@@ -8,5 +11,21 @@ namespace elbowroom {
 void bind_explain(nanobind::module_& module);
 void bind_replay(nanobind::module_& module);
 void bind_snapshot(nanobind::module_& module);
+
+[[nodiscard]] nanobind::dict to_python(const analysis::Inventory& inventory);
+
+/// A trace's texts are any bytes at all.
+inline nanobind::object decoded(std::string_view text) {
+  return nanobind::bytes(text.data(), text.size()).attr("decode")("utf-8", "replace");
+}
+
+/// Calls `progress`, which must outlive the result, and lets Ctrl-C stop the work.
+inline trace::Progress interruptible(const nanobind::callable& progress) {
+  return [&progress](double share) {
+    if (PyErr_CheckSignals() != 0)
+      throw nanobind::python_error();
+    progress(share);
+  };
+}
 
 } // namespace elbowroom

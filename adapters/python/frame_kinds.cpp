@@ -9,7 +9,7 @@ namespace {
 using trace::Activity;
 
 struct Sign {
-  std::string_view file; ///< part of its path
+  std::string_view file;     ///< part of its path
   std::string_view function; ///< any, if empty
   Activity activity;
 };
@@ -21,6 +21,7 @@ constexpr std::array kSigns{
     Sign{"/torch/nn/parameter.py", "", Activity::kMakingParameters},
     Sign{"/torch/nn/modules/", "__init__", Activity::kMakingParameters},
     Sign{"/torch/nn/modules/module.py", "_apply", Activity::kMakingParameters},
+    Sign{"/torch/nn/modules/module.py", "_call_impl", Activity::kForward},
     Sign{"/torch/serialization.py", "", Activity::kLoading},
     Sign{"/safetensors/", "", Activity::kLoading},
     Sign{"/transformers/modeling_utils.py", "from_pretrained", Activity::kLoading},
@@ -29,8 +30,8 @@ constexpr std::array kSigns{
 
 /// PyTorch and elbowroom may be run from their source trees.
 constexpr std::array<std::string_view, 10> kLibraryPaths{
-    "/site-packages/", "/dist-packages/", "/lib/python3", "/lib64/python3", "/torchinductor_",
-    "/torch/nn/", "/torch/autograd/", "/torch/optim/", "/torch/_", "/elbowroom/_"};
+    "/site-packages/", "/dist-packages/",  "/lib/python3",  "/lib64/python3", "/torchinductor_",
+    "/torch/nn/",      "/torch/autograd/", "/torch/optim/", "/torch/_",       "/elbowroom/_"};
 
 /// Never destroyed: other threads may still be running at exit.
 std::string& claimed_package() {

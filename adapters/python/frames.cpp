@@ -24,12 +24,24 @@ constexpr int kInstructionSize = 2;
 #if PY_VERSION_HEX < 0x030B0000
 
 using Frame = PyFrameObject;
-Frame* top_of(PyThreadState* thread) { return thread->frame; }
-Frame* inside(PyFrameObject* frame) { return frame; }
-Frame* caller_of(Frame* frame) { return frame->f_back; }
-PyCodeObject* code_of(Frame* frame) { return frame->f_code; }
-int instruction_of(Frame* frame) { return frame->f_lasti; }
-PyObject* variable_of(Frame* frame, Py_ssize_t index) { return frame->f_localsplus[index]; }
+Frame* top_of(PyThreadState* thread) {
+  return thread->frame;
+}
+Frame* inside(PyFrameObject* frame) {
+  return frame;
+}
+Frame* caller_of(Frame* frame) {
+  return frame->f_back;
+}
+PyCodeObject* code_of(Frame* frame) {
+  return frame->f_code;
+}
+int instruction_of(Frame* frame) {
+  return frame->f_lasti;
+}
+PyObject* variable_of(Frame* frame, Py_ssize_t index) {
+  return frame->f_localsplus[index];
+}
 
 /// Cells follow the plain variables.
 std::vector<PyObject*> names_in(PyCodeObject* code) {
@@ -43,9 +55,15 @@ std::vector<PyObject*> names_in(PyCodeObject* code) {
 #else
 
 using Frame = _PyInterpreterFrame;
-Frame* inside(PyFrameObject* frame) { return frame->f_frame; }
-Frame* caller_of(Frame* frame) { return frame->previous; }
-int instruction_of(Frame* frame) { return _PyInterpreterFrame_LASTI(frame); }
+Frame* inside(PyFrameObject* frame) {
+  return frame->f_frame;
+}
+Frame* caller_of(Frame* frame) {
+  return frame->previous;
+}
+int instruction_of(Frame* frame) {
+  return _PyInterpreterFrame_LASTI(frame);
+}
 
 std::vector<PyObject*> names_in(PyCodeObject* code) {
   PyObject** const names = &PyTuple_GET_ITEM(code->co_localsplusnames, 0);
@@ -53,19 +71,31 @@ std::vector<PyObject*> names_in(PyCodeObject* code) {
 }
 
 #if PY_VERSION_HEX < 0x030D0000
-Frame* top_of(PyThreadState* thread) { return thread->cframe->current_frame; }
-PyCodeObject* code_of(Frame* frame) { return _PyFrame_IsIncomplete(frame) ? nullptr : frame->f_code; }
+Frame* top_of(PyThreadState* thread) {
+  return thread->cframe->current_frame;
+}
+PyCodeObject* code_of(Frame* frame) {
+  return _PyFrame_IsIncomplete(frame) ? nullptr : frame->f_code;
+}
 #else
-Frame* top_of(PyThreadState* thread) { return thread->current_frame; }
-PyCodeObject* code_of(Frame* frame) { return _PyFrame_IsIncomplete(frame) ? nullptr : _PyFrame_GetCode(frame); }
+Frame* top_of(PyThreadState* thread) {
+  return thread->current_frame;
+}
+PyCodeObject* code_of(Frame* frame) {
+  return _PyFrame_IsIncomplete(frame) ? nullptr : _PyFrame_GetCode(frame);
+}
 #endif
 
 #if PY_VERSION_HEX < 0x030E0000
-PyObject* variable_of(Frame* frame, Py_ssize_t index) { return frame->localsplus[index]; }
+PyObject* variable_of(Frame* frame, Py_ssize_t index) {
+  return frame->localsplus[index];
+}
 #else
 PyObject* variable_of(Frame* frame, Py_ssize_t index) {
   const _PyStackRef value = frame->localsplus[index];
-  return PyStackRef_IsNull(value) || PyStackRef_IsTaggedInt(value) ? nullptr : PyStackRef_AsPyObjectBorrow(value);
+  return PyStackRef_IsNull(value) || PyStackRef_IsTaggedInt(value)
+             ? nullptr
+             : PyStackRef_AsPyObjectBorrow(value);
 }
 #endif
 

@@ -69,8 +69,12 @@ private:
     Held& storage = entry->second;
     if (is_new) {
       ObjectWalk::Path path = walk.path_to(index);
-      storage = {facts.storage, path.is_graph ? Holding::kGraph : Holding::kVariable,
-                 std::move(path.name), "", 0, path.role};
+      storage = {facts.storage,
+                 path.is_graph ? Holding::kGraph : Holding::kVariable,
+                 std::move(path.name),
+                 "",
+                 0,
+                 path.role};
     }
     // A graph that saved the whole does not make a variable's small view any larger.
     if (is_new || !walk.is_in_graph(index) || storage.holding == Holding::kGraph)
@@ -97,7 +101,8 @@ private:
   }
 
   static std::uint64_t sequence_number_of(nb::handle node) {
-    const nb::object number = result_or_null(PyObject_CallMethod(node.ptr(), "_sequence_nr", nullptr));
+    const nb::object number =
+        result_or_null(PyObject_CallMethod(node.ptr(), "_sequence_nr", nullptr));
     return number && PyLong_Check(number.ptr()) ? PyLong_AsUnsignedLongLongMask(number.ptr()) : 0;
   }
 

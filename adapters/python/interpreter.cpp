@@ -49,8 +49,9 @@ bool Interpreter::run_collector(int generation, Phase cause) {
 }
 
 void Interpreter::report_collections(Recording& recording) {
-  nb::module_::import_("gc").attr("callbacks").attr("append")(
-      nb::cpp_function([&recording](nb::handle phase, nb::handle /*details*/) {
+  nb::module_::import_("gc")
+      .attr("callbacks")
+      .attr("append")(nb::cpp_function([&recording](nb::handle phase, nb::handle /*details*/) {
         const bool is_starting = PyUnicode_CompareWithASCIIString(phase.ptr(), "start") == 0;
         recording.note_collection(is_starting ? collection_cause : Phase::kOver);
       }));

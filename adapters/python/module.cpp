@@ -3,7 +3,6 @@
 #include "api/process_runtime.hpp"
 #include "bindings.hpp"
 #include "exposure_hooks.hpp"
-#include "explanation.hpp"
 #include "frame_kinds.hpp"
 #include "idle_calls.hpp"
 #include "interpreter.hpp"
@@ -151,7 +150,7 @@ NB_MODULE(_core, module) { // NOLINT(performance-unnecessary-value-param)
       },
       nb::kw_only(), "budget"_a.none(), "spill"_a, "spill_dir"_a.none(), "spill_limit"_a.none(),
       "spill_rate"_a.none(), "trace"_a = nb::none(), "command"_a = nb::bytes(""));
-  module.def("claim_package", claim_package);
+  module.def("claim_package", [](const nb::bytes& name) { claim_package(name.c_str()); });
   module.def("finish_trace", finish_trace);
   module.def("suspects", suspects);
   module.def("inventory", [] { return to_python(runtime().inventory()); });

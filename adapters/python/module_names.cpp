@@ -11,7 +11,8 @@ namespace {
 template <class Visit>
 void for_members(nb::handle module, const char* attribute, Visit visit) {
   const nb::object attributes = attributes_of(module);
-  PyObject* const members = attributes ? PyDict_GetItemString(attributes.ptr(), attribute) : nullptr;
+  PyObject* const members =
+      attributes ? PyDict_GetItemString(attributes.ptr(), attribute) : nullptr;
   if (members == nullptr || !PyDict_Check(members))
     return;
   for (const nb::handle item : result_or_null(PyDict_Items(members)))

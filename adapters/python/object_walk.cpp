@@ -48,7 +48,8 @@ std::string attribute_naming(PyObject* owner, PyObject* value) {
       if (attribute.is(value))
         return "." + text_of(name.ptr());
   for (const PyTypeObject* type = Py_TYPE(owner); type != nullptr; type = type->tp_base)
-    for (const PyMemberDef* slot = type->tp_members; slot != nullptr && slot->name != nullptr; ++slot)
+    for (const PyMemberDef* slot = type->tp_members; slot != nullptr && slot->name != nullptr;
+         ++slot)
       if ((slot->type == T_OBJECT_EX || slot->type == T_OBJECT) &&
           *reinterpret_cast<PyObject**>(reinterpret_cast<char*>(owner) + slot->offset) == value)
         return std::string(".") + slot->name;
@@ -99,8 +100,8 @@ void ObjectWalk::reach(PyObject* object, Index parent, Index root, PyObject* key
       (from != nullptr && from->is_in_model && (PyDict_Check(object) || torch_.is_tensor(object)));
   const auto index = static_cast<Index>(nodes_.size());
   nodes_.push_back({nb::borrow(object), nb::borrow(key), parent, root, is_in_model, false});
-  is_in_model && from != nullptr && from->is_in_model ? pending_.push_front(index)
-                                                      : pending_.push_back(index);
+  is_in_model&& from != nullptr && from->is_in_model ? pending_.push_front(index)
+                                                     : pending_.push_back(index);
 }
 
 void ObjectWalk::expand(Index index) {
@@ -130,7 +131,9 @@ void ObjectWalk::expand(Index index) {
   if (const traverseproc traverse = Py_TYPE(object)->tp_traverse)
     traverse(
         object,
-        [](PyObject* child, void* context) { return (*static_cast<decltype(visit)*>(context))(child); },
+        [](PyObject* child, void* context) {
+          return (*static_cast<decltype(visit)*>(context))(child);
+        },
         &visit);
 }
 
@@ -191,7 +194,8 @@ ObjectWalk::Path ObjectWalk::path_to(Index index) const {
       break;
     }
     // A linked list is named by one of its links.
-    if (step != "._modules" && path.name.size() < kLongestName && (step != last_step || step == kAnyItem))
+    if (step != "._modules" && path.name.size() < kLongestName &&
+        (step != last_step || step == kAnyItem))
       path.name += step;
     last_step = step.empty() ? last_step : step;
     if (torch_.is_module(node.object))

@@ -4,6 +4,7 @@
 #include "trace/events.hpp"
 
 #include <deque>
+#include <optional>
 #include <unordered_set>
 
 namespace elbowroom {

@@ -9,17 +9,8 @@ using namespace nb::literals;
 namespace elbowroom {
 namespace {
 
-/// A trace's texts are any bytes at all.
-nb::object decoded(const std::string& text) {
-  return nb::bytes(text.data(), text.size()).attr("decode")("utf-8", "replace");
-}
-
 nb::dict replay(const std::string& path, const nb::callable& progress) {
-  const analysis::Replay result = analysis::replay(path, [&](double share) {
-    if (PyErr_CheckSignals() != 0)
-      throw nb::python_error();
-    progress(share);
-  });
+  const analysis::Replay result = analysis::replay(path, interruptible(progress));
   nb::list devices;
   for (const analysis::ReplayedDevice& device : result.devices) {
     const nb::dict figures;

@@ -29,8 +29,9 @@ PyObject* outputs_in(PyObject* globals) {
 
 /// `_`, `__`, `___` and `_12`.
 bool names_an_output(std::string_view name) {
-  return name.starts_with('_') && (name.find_first_not_of('_') == std::string_view::npos ||
-                                   name.find_first_not_of("0123456789", 1) == std::string_view::npos);
+  return name.starts_with('_') &&
+         (name.find_first_not_of('_') == std::string_view::npos ||
+          name.find_first_not_of("0123456789", 1) == std::string_view::npos);
 }
 
 /// The last three lead to the whole shell.
@@ -52,7 +53,8 @@ void add_globals(ObjectWalk& walk, PyObject* globals) {
   walk.exclude(globals);
   for (const auto [key, value] : nb::borrow<nb::dict>(globals)) {
     const std::string name = text_of(key.ptr());
-    if ((name.starts_with("__") && name.ends_with("__")) || (is_notebook && is_notebooks_own(name)) ||
+    if ((name.starts_with("__") && name.ends_with("__")) ||
+        (is_notebook && is_notebooks_own(name)) ||
         (PyType_Check(value.ptr()) && !is_defined_in(value.ptr(), globals)))
       continue;
     walk.add(walk.add_root({prefix + name}), value);
@@ -78,14 +80,16 @@ void add_variables(ObjectWalk& walk, bool of_users) {
   for (const Scope& scope : scopes)
     add_once(scope.globals);
   for (const auto [name, module] : nb::borrow<nb::dict>(PyImport_GetModuleDict())) {
-    PyObject* const globals = PyModule_Check(module.ptr()) ? PyModule_GetDict(module.ptr()) : nullptr;
+    PyObject* const globals =
+        PyModule_Check(module.ptr()) ? PyModule_GetDict(module.ptr()) : nullptr;
     if (globals != nullptr && globals != main_globals() &&
         is_users_file(text_of(PyDict_GetItemString(globals, "__file__"))) == of_users)
       add_once(globals);
   }
   for (auto scope = scopes.rbegin(); scope != scopes.rend(); ++scope)
     for (const auto& [name, value] : scope->variables)
-      walk.add(walk.add_root({text_of(name), " in " + text_of(scope->code->co_name) + "()"}), value);
+      walk.add(walk.add_root({text_of(name), " in " + text_of(scope->code->co_name) + "()"}),
+               value);
 }
 
 } // namespace
@@ -136,8 +140,9 @@ bool is_backward_running_elsewhere() {
       return;
     read_frames(thread, nullptr, frames);
     for (const RawFrame& frame : frames)
-      is_running = is_running || activity_of(text_of(frame.code->co_filename),
-                                             text_of(frame.code->co_name)) == trace::Activity::kBackward;
+      is_running = is_running ||
+                   activity_of(text_of(frame.code->co_filename), text_of(frame.code->co_name)) ==
+                       trace::Activity::kBackward;
   });
   return is_running;
 }

@@ -34,7 +34,7 @@ std::uint64_t mixed(std::uint64_t hash, std::uint64_t value) {
 
 /// Consecutive operators share most of their stack, so only its end is looked up.
 struct ThreadFrames {
-  std::vector<RawFrame> now; ///< innermost first
+  std::vector<RawFrame> now;                             ///< innermost first
   std::vector<std::pair<RawFrame, trace::StackId>> last; ///< outermost first
   std::uint64_t generation = 0;
 };
@@ -68,8 +68,9 @@ std::vector<std::string> read_lines(const std::string& file) {
 } // namespace
 
 std::size_t Stacks::StepHash::operator()(const Step& step) const {
-  return mixed(mixed(address_of(step.code) + static_cast<std::uint64_t>(step.instruction), step.caller),
-               address_of(step.module));
+  return mixed(
+      mixed(address_of(step.code) + static_cast<std::uint64_t>(step.instruction), step.caller),
+      address_of(step.module));
 }
 
 Stacks::Stacks() {
@@ -130,9 +131,11 @@ Origin Stacks::find_origin(std::span<const RawFrame> frames, std::uint64_t site)
   const RawFrame& frame = users != frames.end() ? *users : frames.front();
   const SourceLine found{code_of(frame).file, line_of(frame)};
   const SourceLine& line = lines_.try_emplace({found.file, found.line}, found).first->second;
-  const bool is_bulk = std::any_of(frames.begin(), frames.end(), [&](const RawFrame& each) {
+  const auto active = std::find_if(frames.begin(), frames.end(), [&](const RawFrame& each) {
     return code_of(each).activity != trace::Activity::kNone;
   });
+  const bool is_bulk =
+      active != frames.end() && code_of(*active).activity != trace::Activity::kForward;
   // Another code object may come to have the same address, but hardly the same line as well.
   return {mixed(site, address_of(&line)), &line, is_bulk};
 }
@@ -200,11 +203,11 @@ trace::StackId Stacks::step_into(trace::StackId caller, const RawFrame& frame,
   if (is_new) {
     const Code& code = code_of(frame);
     const std::uint32_t line = line_of(frame);
-    entry->second = recorder.frame(
-        caller, {code.file, code.function, line, code.is_users, code.activity,
-                 module != nullptr ? std::string_view(*module) : "",
-                 code.is_users ? source_of(code.file, line) : "",
-                 static_cast<std::uint32_t>(frame.instruction)});
+    entry->second =
+        recorder.frame(caller, {code.file, code.function, line, code.is_users, code.activity,
+                                module != nullptr ? std::string_view(*module) : "",
+                                code.is_users ? source_of(code.file, line) : "",
+                                static_cast<std::uint32_t>(frame.instruction)});
   }
   return entry->second;
 }

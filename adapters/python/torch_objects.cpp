@@ -10,7 +10,8 @@ TorchObjects::TorchObjects(InspectTensor inspect) : inspect_(inspect) {
   unhook_ = torch.attr("_C").attr("DisableTorchFunction");
   module_ = torch.attr("nn").attr("Module");
   optimizer_ = torch.attr("optim").attr("Optimizer");
-  module_call_ = nb::getattr(nb::getattr(module_, "_wrapped_call_impl", nb::none()), "__code__", nb::none());
+  module_call_ =
+      nb::getattr(nb::getattr(module_, "_wrapped_call_impl", nb::none()), "__code__", nb::none());
 }
 
 TensorFacts TorchObjects::facts_of(nb::handle tensor) {
@@ -23,7 +24,8 @@ TensorFacts TorchObjects::facts_of(nb::handle tensor) {
       if (words[word] == PyLong_AsVoidPtr(address.ptr()))
         implementation_word_ = word;
   }
-  const void* const implementation = implementation_word_ != 0 ? words[implementation_word_] : nullptr;
+  const void* const implementation =
+      implementation_word_ != 0 ? words[implementation_word_] : nullptr;
   return implementation != nullptr ? inspect_(implementation) : TensorFacts{};
 }
 

@@ -81,8 +81,8 @@ inline nanobind::object result_or_null(PyObject* result) {
 
 /// An instance's `__dict__`, whatever its class says. Null if it has none.
 inline nanobind::object attributes_of(nanobind::handle object) {
-  return result_or_null(PyType_Check(object.ptr()) ? nullptr
-                                                   : PyObject_GenericGetDict(object.ptr(), nullptr));
+  return result_or_null(
+      PyType_Check(object.ptr()) ? nullptr : PyObject_GenericGetDict(object.ptr(), nullptr));
 }
 
 } // namespace elbowroom

@@ -71,11 +71,14 @@ ThreadCalls* this_thread() {
 Operator describe(const c10::FunctionSchema& schema) {
   std::string_view name = schema.name();
   name.remove_prefix(name.starts_with("aten::") ? std::strlen("aten::") : 0);
-  Operator described{schema.name(), observer->name_operator(name), {},
+  Operator described{schema.name(),
+                     observer->name_operator(name),
+                     {},
                      name == "clone" || name == "_to_copy" || name == "type_as",
                      !name.ends_with("_like") && !name.starts_with("new_")};
   for (const c10::Argument& argument : schema.arguments())
-    described.writes.push_back(argument.alias_info() != nullptr && argument.alias_info()->isWrite());
+    described.writes.push_back(argument.alias_info() != nullptr &&
+                               argument.alias_info()->isWrite());
   for (const c10::Argument& result : schema.returns())
     described.copies |= result.alias_info() != nullptr && !result.alias_info()->isWrite();
   return described;
@@ -126,9 +129,9 @@ void count_users(std::vector<Argument>& arguments) {
   for (Argument& argument : arguments)
     argument.kept = reference_to(*argument.tensor);
   for (Argument& argument : arguments) {
-    const auto boxed = std::count_if(arguments.begin(), arguments.end(), [&](const Argument& other) {
-      return other.tensor == argument.tensor;
-    });
+    const auto boxed =
+        std::count_if(arguments.begin(), arguments.end(),
+                      [&](const Argument& other) { return other.tensor == argument.tensor; });
     argument.tensor_users = argument.kept.use_count() - static_cast<std::size_t>(boxed);
     argument.storage_users = argument.tensor->unsafe_storage().use_count();
   }

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from os import PathLike
     from types import EllipsisType
 
+    from elbowroom._explain.holdings import Holdings
+
 # Keeps the core's budget and the arena's record of it in step. Re-entrant, because changing the
 # budget can run finalizers.
 _lock = _thread.RLock()
@@ -87,6 +89,19 @@ def trim() -> None:
     """Hands every cached page back to the system."""
     if _arena.current is not None:
         _core.trim()
+
+
+def explain() -> Holdings:
+    """Says who holds memory now. Print the result, or let a notebook show it.
+
+    Enables elbowroom if need be. Tensors that were made before that have a holder, but no line.
+    """
+    from elbowroom._explain.holdings import Holdings
+
+    with _lock:
+        if _arena.current is None:
+            enable()
+    return Holdings(_core.inventory(), _core.stats())
 
 
 def _enabled_arena() -> _arena.Arena:

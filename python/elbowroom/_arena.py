@@ -20,8 +20,9 @@ if TYPE_CHECKING:
 
 
 class Arena:
-    def __init__(self, settings: Settings) -> None:
-        _core.start(**settings)
+    def __init__(self, settings: Settings, trace: str | None, command: str) -> None:
+        path = None if trace is None else os.fsencode(trace)
+        _core.start(**settings, trace=path, command=os.fsencode(command))
         atexit.register(_core.detach_interpreter)
         self.settings = settings
         self.attached_at: float | None = None
@@ -88,7 +89,7 @@ class Arena:
 current: Arena | None = None
 
 
-def start(settings: Settings) -> Arena:
+def start(settings: Settings, trace: str | None = None, command: str = "") -> Arena:
     global current
-    current = Arena(settings)
+    current = Arena(settings, trace, command)
     return current

@@ -9,7 +9,7 @@ import argparse
 import os
 import sys
 
-from elbowroom import __version__, _settings, _stats_file
+from elbowroom import __version__, _outputs, _settings
 from elbowroom._launch import launch
 from elbowroom._messages import BAD_INPUT, SetupError, say
 
@@ -24,6 +24,8 @@ _VALUE_FLAGS = {
     "--spill-dir": ("DIR", "the folder for the spill file, on a real disk"),
     "--spill-limit": ("SIZE", "the most that the spill file may hold"),
     "--spill-rate": ("SIZE", "the most disk traffic per second, each way"),
+    "--trace": ("FILE", "record the run in this file, for `elbowroom explain`"),
+    "--report": ("FILE.html", "record the run, and write a page that explains its memory"),
     "--stats": ("FILE.json", "write the closing statistics to this file"),
 }
 
@@ -124,14 +126,18 @@ def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
 
 
 def _run(options: dict[str, str], program: list[str]) -> NoReturn:
-    stats_path = options.pop("stats", os.environ.get("ELBOWROOM_STATS") or None)
+    paths = {
+        kind: options.pop(kind, os.environ.get(f"ELBOWROOM_{kind.upper()}") or None)
+        for kind in _outputs.NAMES
+    }
     given = _settings.read_given(options, label=lambda name: f"--{name.replace('_', '-')}")
     settings = _settings.complete(given)
-    if stats_path is not None:
-        stats_path = _settings.read_path(stats_path)
-        _stats_file.check(stats_path)
+    outputs = {kind: _settings.read_path(path) for kind, path in paths.items() if path is not None}
+    for kind, path in outputs.items():
+        _outputs.check(kind, path)
+    _outputs.check_distinct(outputs)
     _check_program(program)
-    launch(program, settings, stats_path)
+    launch(program, settings, outputs)
 
 
 def _check_program(program: list[str]) -> None:

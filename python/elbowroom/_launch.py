@@ -17,13 +17,17 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn
 
+    from elbowroom._outputs import Outputs
     from elbowroom._settings import Settings
 
 _BOOT_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_boot")
 _HANDOVER_VARIABLE = "_ELBOWROOM_HANDOVER"  # Read by _boot/sitecustomize.py.
+# Of the command that a trace shows. One variable holds at most 128 KiB.
+_MOST_WORDS = 40
+_LONGEST_WORD = 200
 
 
-def launch(program: list[str], settings: Settings, stats_path: str | None) -> NoReturn:
+def launch(program: list[str], settings: Settings, outputs: Outputs) -> NoReturn:
     if sys.flags.no_site:
         raise SetupError("`run` cannot work under python -S; call elbowroom.enable() instead")
     if os.pathsep in _BOOT_FOLDER:
@@ -37,7 +41,13 @@ def launch(program: list[str], settings: Settings, stats_path: str | None) -> No
     environment["PYTHONPATH"] = os.pathsep.join(search_path)
 
     originals = {name: os.environ.get(name) for name in ("PYTHONPATH", *hidden)}
-    environment[_HANDOVER_VARIABLE] = marshal.dumps((originals, settings, stats_path)).hex()
+    handover = (
+        originals,
+        settings,
+        outputs,
+        [word[:_LONGEST_WORD] for word in program[:_MOST_WORDS]],
+    )
+    environment[_HANDOVER_VARIABLE] = marshal.dumps(handover).hex()
     try:
         os.execve(sys.executable, [sys.executable, *_python_options(), *program], environment)
     except OSError as error:

@@ -12,40 +12,50 @@ import os
 import sys
 import time
 
-from elbowroom import _arena, _core, _stats_file, _summary
+from elbowroom import _arena, _core, _outputs, _summary
 from elbowroom._messages import BAD_INPUT, flush, say
+from elbowroom._recording import Recording, command_line
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn
 
+    from elbowroom._outputs import Outputs
     from elbowroom._settings import Settings
 
 
-def begin(settings: Settings, stats_path: str | None) -> None:
+def begin(settings: Settings, outputs: Outputs, program: list[str]) -> None:
+    recording = Recording(outputs)
+    if program[0].startswith("-m"):
+        _core.claim_package(os.fsencode((program[0][2:] or program[1]).partition(".")[0]))
     try:
-        arena = _arena.start(settings)
+        arena = _arena.start(settings, recording.trace, command_line(program))
         arena.serve_torch(_stop)
     except (ValueError, RuntimeError) as error:
         _stop(error)
     # Handlers run last in, first out, once threads are joined: this one follows all the program's.
-    atexit.register(_finish, arena, stats_path)
+    atexit.register(_finish, arena, recording, outputs.get("stats"))
 
 
-def _finish(arena: _arena.Arena, stats_path: str | None) -> None:
+def _finish(arena: _arena.Arena, recording: Recording, stats_path: str | None) -> None:
     if arena.inherited:
         return
-    stats = _core.stats()
+    stats, suspects, ended_at = _core.stats(), _core.suspects(), time.monotonic()
+    has_trace = _core.finish_trace()
     if arena.attached_at is not None:
         # Timed from there, so that a first run's adapter build does not dilute the daily figure.
-        say(_summary.describe(stats, time.monotonic() - arena.attached_at))
+        say(_summary.describe(stats, ended_at - arena.attached_at))
+        if stats["spilled_bytes"] and suspects:
+            say(_summary.describe_leak(suspects[0], has_trace))
     else:
         say(f"{_why_unused()}, so nothing ran under the budget")
     if stats_path is not None:
         try:
-            _stats_file.write(stats_path, stats)
+            _outputs.write_stats(stats_path, stats)
         except ValueError as error:
             say(str(error))
+    if has_trace:
+        recording.present()
 
 
 def _why_unused() -> str:

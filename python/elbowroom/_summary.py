@@ -21,3 +21,8 @@ def describe(stats: dict[str, int], seconds: float) -> str:
         disk += f" ({format_size(per_day)} a day at this rate)"
     stalled = f"stalled {stats['stalled_ns'] / 1e9:.1f} s of {seconds:.1f} s"
     return f"{memory}\nelbowroom: {disk}; {stalled}"
+
+
+def describe_leak(suspect: str, has_trace: bool) -> str:
+    advice = "" if has_trace else "; run with --report FILE.html to see what holds it"
+    return f"{suspect}. Spilling hides that until the disk is full{advice}"

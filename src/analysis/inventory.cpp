@@ -85,7 +85,8 @@ std::vector<Inventory::Holder> by_holder(std::span<const Item> items) {
 
 std::string row(Bytes size, const std::string& text) {
   const std::string figure = format_size(size);
-  return std::string(11 - std::min<std::size_t>(figure.size(), 9), ' ') + figure + "  " + text + "\n";
+  return std::string(11 - std::min<std::size_t>(figure.size(), 9), ' ') + figure + "  " + text +
+         "\n";
 }
 
 std::string count_of(std::uint64_t tensors) {

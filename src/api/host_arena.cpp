@@ -65,13 +65,14 @@ Bytes available_besides(Bytes held) {
   return available - std::min(available, untouched);
 }
 
-ArenaSettings settings_for(const Options& options, const std::string& why_no_spill, trace::Recorder* recorder) {
+ArenaSettings settings_for(const Options& options, const std::string& why_no_spill,
+                           trace::Recorder* recorder) {
   const std::string_view evict_always = environment("ELBOWROOM_EVICT_ALWAYS");
   ArenaSettings settings{.budget = options.budget,
                          .available = available_besides,
                          .why_no_spill = why_no_spill,
                          .notify = print_notice,
-.recorder = recorder,
+                         .recorder = recorder,
                          .evict_always = !evict_always.empty() && evict_always != "0"};
   // Under `ulimit -v`, leave half of the addresses to the rest of the program.
   rlimit addresses{};
@@ -93,6 +94,8 @@ HostFeatures features_in_use() {
 HostArena::HostArena(const Options& options, HostLanguage& language)
     : features_(features_in_use()), pages_(features_),
       tier_(open_tier(options, pages_, features_, why_no_spill_)),
-      recorder_(open_recorder(options)), arena_(pages_, tier_.get(), language, settings_for(options, why_no_spill_, recorder_.get())) {}
+      recorder_(open_recorder(options)),
+      arena_(pages_, tier_.get(), language, settings_for(options, why_no_spill_, recorder_.get())) {
+}
 
 } // namespace elbowroom

@@ -90,7 +90,8 @@ void Recording::look_for_holders_if_due() {
   if (spent_searching_ <= kSearchAllowance + (start - started_) / kSearchShare) {
     next_search_at_ = std::max<Bytes>(next_search_at_, 2 * recorder_.live());
     is_search_due_ = false;
-    if (const auto held = recorder_.is_open() ? program_.find_holders(Search::kQuick) : std::nullopt)
+    if (const auto held =
+            recorder_.is_open() ? program_.find_holders(Search::kQuick) : std::nullopt)
       note_holders(*held);
     spent_searching_ += Clock::now() - start;
   }

@@ -33,7 +33,8 @@ Address Arena::allocate_slowly(ThreadState& thread, Bytes size) {
   const auto refuse = [&] {
     return OutOfMemory(
         thread.shortage.value_or(Shortage{})
-            .describe(thread.operation != nullptr ? thread.operation->name() : "an allocation"), size);
+            .describe(thread.operation != nullptr ? thread.operation->name() : "an allocation"),
+        size);
   };
   if (size <= kLargestSmallBlock) {
     SmallBin& bin = thread.bins[size_class_of(size)];

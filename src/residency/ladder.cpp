@@ -27,7 +27,8 @@ void Arena::run(ThreadState& thread, Operation& operation) {
   const Shortage shortage = thread.shortage.value_or(Shortage{});
   const SourceLine* const line = language_.origin().line;
   throw OutOfMemory(
-      shortage.describe(operation.name() + (line != nullptr ? " at " + line->brief() : "")), shortage.request);
+      shortage.describe(operation.name() + (line != nullptr ? " at " + line->brief() : "")),
+      shortage.request);
 }
 
 /// False, with `thread.shortage` set, if it ran short of memory.

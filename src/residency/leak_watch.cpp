@@ -90,8 +90,9 @@ std::optional<std::string> LeakWatch::warn(const Site& site, Bytes peak_live, By
   next_look_ = UINT64_MAX;
   const Bytes each = of_all / site.pile.passes();
   return site.line->brief() + " seems to leak: " + format_size(of_line) + " from its last " +
-         std::to_string(site.pile.passes()) + " steps is still held, and has not been read again. At " +
-         format_size(each) + " a step, about " + std::to_string(room / each) +
+         std::to_string(site.pile.passes()) +
+         " steps is still held, and has not been read again. At " + format_size(each) +
+         " a step, about " + std::to_string(room / each) +
          " steps are left before the spill file is full";
 }
 

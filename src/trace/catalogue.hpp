@@ -20,7 +20,11 @@ struct Catalogue {
     Stack stack = stacks[frame.caller];
     stack.user = frame.is_users ? static_cast<StackId>(frames.size()) : stack.user;
     stack.module = frame.module != 0 ? frame.module : stack.module;
-    stack.activity = frame.activity != Activity::kNone ? frame.activity : stack.activity;
+    // A layer that backward runs again, as for a checkpoint, is still part of backward.
+    const bool is_rerun =
+        frame.activity == Activity::kForward && stack.activity == Activity::kBackward;
+    stack.activity =
+        frame.activity != Activity::kNone && !is_rerun ? frame.activity : stack.activity;
     frames.push_back(frame);
     stacks.push_back(stack);
   }

@@ -107,7 +107,7 @@ private:
   void field(std::uint32_t& value) { value = static_cast<std::uint32_t>(number(UINT32_MAX)); }
   void field(std::uint64_t& value) { value = number(UINT64_MAX); }
   void field(Source& value) { choice(value, Source::kSnapshot); }
-  void field(Activity& value) { choice(value, Activity::kMakingParameters); }
+  void field(Activity& value) { choice(value, Activity::kForward); }
   void field(Role& value) { choice(value, Role::kTemporaries); }
   void field(Birth& value) { choice(value, Birth::kEarlier); }
   void field(Holding& value) { choice(value, Holding::kUnseen); }

@@ -46,6 +46,7 @@ enum class Activity : std::uint8_t {
   kBackward,
   kLoading, ///< reading or copying many tensors in one call
   kMakingParameters,
+  kForward, ///< running a layer of a network
 };
 
 enum class Role : std::uint8_t {

@@ -57,9 +57,10 @@ TraceFile::~TraceFile() {
 
 /// The blocks are claimed first, so that a full disk is an error here and not a signal later.
 void* TraceFile::map(Bytes offset, Bytes size) {
-  errno = exceeds_file_limit(offset + size)
-              ? EFBIG
-              : ::posix_fallocate(file_.get(), static_cast<off_t>(offset), static_cast<off_t>(size));
+  errno =
+      exceeds_file_limit(offset + size)
+          ? EFBIG
+          : ::posix_fallocate(file_.get(), static_cast<off_t>(offset), static_cast<off_t>(size));
   void* const mapping = errno != 0 ? MAP_FAILED
                                    : ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED,
                                             file_.get(), static_cast<off_t>(offset));

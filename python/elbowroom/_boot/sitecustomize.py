@@ -12,9 +12,7 @@ def _boot() -> None:
     folder = os.path.dirname(__file__)
     position = sys.path.index(folder)
     sys.path_importer_cache.pop(folder, None)
-    originals, settings, stats_path = marshal.loads(
-        bytes.fromhex(os.environ.pop("_ELBOWROOM_HANDOVER"))
-    )
+    originals, *handover = marshal.loads(bytes.fromhex(os.environ.pop("_ELBOWROOM_HANDOVER")))
     for name, value in originals.items():
         if value is None:
             del os.environ[name]
@@ -26,7 +24,7 @@ def _boot() -> None:
     from elbowroom import _run
 
     del sys.path[position]
-    _run.begin(settings, stats_path)
+    _run.begin(*handover)
 
 
 try:

@@ -1,5 +1,57 @@
-"""`elbowroom explain`."""
+"""`elbowroom explain`, and the report at the end of `elbowroom run --report`."""
+
+import json
+import os
+import sys
+
+from elbowroom import _core, _outputs, _settings
+from elbowroom._explain import text
+from elbowroom._explain.assemble import assemble
+from elbowroom._explain.inputs import as_trace
+from elbowroom._explain.schema import Explanation
+from elbowroom._explain.words import counted
+from elbowroom._messages import BAD_INPUT, SetupError, say
+from elbowroom._progress import ProgressBar
 
 
 def explain(file: str, as_json: bool, html: str | None) -> None:
-    raise NotImplementedError
+    if html is not None:
+        html = _settings.read_path(html)
+        _outputs.check("report", html)
+        if os.path.exists(file) and os.path.exists(html) and os.path.samefile(file, html):
+            raise ValueError(f"--html would overwrite {file}, which is the file to explain")
+    explanation = read(file)
+    # First, since a reader such as `head` may stop the printing.
+    if html is not None:
+        _write_report(explanation, html)
+    if as_json:
+        print(json.dumps(explanation))
+        return
+    encoding = sys.stdout.encoding or "ascii"
+    print(text.render(explanation).replace("…", "...").encode(encoding, "replace").decode(encoding))
+
+
+def finish_run(trace: str, html: str) -> None:
+    try:
+        _write_report(read(trace), html)
+    except (ValueError, SetupError) as error:
+        say(str(error))
+        sys.exit(BAD_INPUT)
+    except KeyboardInterrupt:
+        sys.exit(1)
+
+
+def read(file: str) -> Explanation:
+    with as_trace(file) as trace, ProgressBar("explaining") as bar:
+        return assemble(_core.explain(trace, bar.update), file)
+
+
+def _write_report(explanation: Explanation, path: str) -> None:
+    try:
+        from elbowroom._explain import report
+
+        page = report.render(explanation)
+    except ImportError as error:
+        raise SetupError(f"the report needs {error.name}: pip install jinja2 plotly") from None
+    _outputs.write("report", path, page.encode())
+    say(f"wrote the report, with {counted(len(explanation['findings']), 'finding')}, to {path}")

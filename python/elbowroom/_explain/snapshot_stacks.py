@@ -12,6 +12,8 @@ _MOST_REMEMBERED = 100_000
 _NATIVE_FILE = re.compile(r"(^|^\?\?|\.(c|cc|cpp|cxx|cu|h|hpp|cuh|inc|inl|tcc|S|o|so[.\d]*|dll))$")
 _ENGINE = re.compile(r"torch::autograd::(python::Python)?Engine::")
 _NODE = re.compile(r"torch::autograd::(?:generated::)?(\w+Backward\w*|AccumulateGrad)::apply")
+# Where a thread's Python frames begin when backward runs a custom function, checkpoint or hook.
+_BACKWARD_ROOT = re.compile(r"[/\\]torch[/\\](autograd[/\\]function|utils[/\\]checkpoint)\.py$")
 
 # A file, a function and a line. The autograd engine's frames have no file.
 _Call = tuple[str, str, int]
@@ -54,6 +56,8 @@ class Stacks:
                 self._calls[id(frame)] = _read_call(fields.record(frame, "a frame"))
             call = self._calls[id(frame)]
             if call is not None and (call[0] or call != last):
+                if not stack and _BACKWARD_ROOT.search(call[0]):
+                    stack = self._stacks.get((0, _ENGINE_CALL)) or self._add(0, _ENGINE_CALL)
                 stack = self._stacks.get((stack, call)) or self._add(stack, call)
                 last = call
         return stack

@@ -10,12 +10,12 @@ from elbowroom._core import format_size
 from elbowroom._explain.schema import Device, Explanation, Moment, Origin, Place, Result
 
 TENSOR_ROLES = {
-    "parameters": "the model's weights",
+    "parameters": "the model's weights and buffers",
     "gradients": "computed by backward, one for each weight",
     "optimizer state": "such as momentum",
-    "activations": "kept by forward for backward",
-    "temporaries": "scratch space inside an operator",
-    "other tensors": "inputs, buffers, and whatever else is kept",
+    "activations": "made by forward, mostly for backward",
+    "temporaries": "scratch space of operators, backward and the optimizer",
+    "other tensors": "inputs, and whatever else is kept",
 }
 ROLES = TENSOR_ROLES | {
     "cache": "held by the allocator, but in no tensor",
@@ -43,8 +43,8 @@ def size(count: int) -> str:
     return format_size(count) if count >= 0 else f"-{format_size(-count)}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or f'{noun}s'}"
 
 
 def percent(part: int, whole: int) -> str:

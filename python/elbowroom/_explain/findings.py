@@ -1,0 +1,287 @@
+"""Puts each kind of finding into words, with a fix for a PyTorch program.
+
+The core has decided what is wrong and where. Nothing here looks at the program's source.
+"""
+
+import os
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from elbowroom._explain import facts, temporaries
+from elbowroom._explain.schema import Finding, Place
+from elbowroom._explain.words import counted, size
+
+ADVICE = ("graph_unused", "idle", "workers")
+_GRAPH_OF = "the autograd graph of "
+
+
+class _Words(NamedTuple):
+    message: str
+    evidence: list[str]
+    fix: str
+
+
+def word(finding: facts.Finding, is_snapshot: bool) -> Finding:
+    kind = finding["kind"]
+    message, evidence, fix = (_IN_SNAPSHOTS if is_snapshot else _KINDS)[kind](finding)
+    if finding["callers"]:
+        evidence.append(
+            f"That line is reached from {', from '.join(map(_at, finding['callers']))}."
+        )
+    return {
+        "kind": kind,
+        "file": finding["file"],
+        "line": finding["line"],
+        "bytes": finding["bytes"],
+        "message": message,
+        "fix": fix,
+        "evidence": evidence,
+        "source": finding["source"],
+    }
+
+
+def _at(place: Place) -> str:
+    name = os.path.basename(place["file"].replace("\\", "/"))
+    return f"{name}:{place['line']}" if name else "an unknown line"
+
+
+def _holders(finding: facts.Finding) -> str:
+    return " and ".join(finding["holders"])
+
+
+def _variable(finding: facts.Finding, otherwise: str) -> str:
+    """The largest holder as it can be typed: `self.history` for `self.history[…] in fit()`."""
+    holder = next(iter(finding["holders"]), "").removeprefix(_GRAPH_OF)
+    typed = re.match(r"(?:[^\W\d]\w*)(?:\.\w+|\['\w+'\])*(?=$|\[…\]| in )", holder)
+    return typed[0] if typed else otherwise
+
+
+def _is_collection(finding: facts.Finding) -> bool:
+    return "[…]" in next(iter(finding["holders"]), "")
+
+
+def _pile(finding: facts.Finding) -> list[str]:
+    figures = finding["figures"]
+    passes, kept = figures["passes"], figures["kept_at_end"]
+    return [
+        f"What {finding['operator'] or 'the line'} made in {passes:,} passes was alive together, "
+        f"and was not read again: about {size(finding['bytes'] // passes)} a pass.",
+        f"{size(kept)} of it was still held at the end." if kept else "It was freed later.",
+    ]
+
+
+def _cycle(finding: facts.Finding) -> _Words:
+    return _Words(
+        f"Tensors from {_at(finding)} are held by a reference cycle, so only the garbage collector "
+        f"frees them: {size(finding['bytes'])} waited for it.",
+        [
+            f"The collector, and not the program, freed what {finding['operator'] or 'the line'} "
+            f"made in {counted(finding['figures']['passes'], 'pass', 'passes')}.",
+            "Python's collector counts objects and not bytes, so it may not run in time.",
+        ],
+        "Break the cycle. In a custom autograd Function, never store a result on ctx:\n"
+        "    ctx.save_for_backward(result)  # not ctx.result = result\n"
+        "Elsewhere, look for an object that refers to its owner, a closure or a stored exception:\n"
+        "    self.owner = weakref.proxy(owner)",
+    )
+
+
+def _pinned_by_view(finding: facts.Finding) -> _Words:
+    where = f" in {_holders(finding)}" if finding["holders"] else ""
+    keep = f"{_variable(finding, 'kept')}.append(part.detach().clone())"
+    return _Words(
+        f"Small views{where} keep whole tensors from {_at(finding)} alive: "
+        f"{size(finding['bytes'])}.",
+        [
+            *_pile(finding),
+            "What is kept shows a quarter of each storage or less. A slice shares the storage of "
+            "the whole, and so does the result of some losses.",
+        ],
+        "Copy the part that you keep, so that the rest can be freed:\n"
+        f"    {keep if _is_collection(finding) else 'part = part.detach().clone()'}",
+    )
+
+
+def _graph_kept(finding: facts.Finding) -> _Words:
+    amount = f"{size(finding['bytes'])} of tensors from {_at(finding)}"
+    evidence = [*_pile(finding), "A tensor with a grad_fn keeps all that its graph has saved."]
+    if not finding["holders"]:
+        return _Words(
+            f"Autograd graphs keep {amount} alive, and no variable was seen to hold those graphs.",
+            evidence,
+            "After backward(create_graph=True) a leaf owns its gradient, whose graph owns the "
+            "leaf, and nothing frees that loop. Clear the gradient, or do not store it:\n"
+            "    leaf.grad = None\n"
+            "    (gradient,) = torch.autograd.grad(loss, leaf, create_graph=True)\n"
+            "Otherwise, detach whatever is kept from one step to the next:\n"
+            "    total += loss.item()",
+        )
+    name = _variable(finding, "kept")
+    holders = _holders(finding)
+    return _Words(
+        f"{amount} is kept alive by {holders if _GRAPH_OF in holders else f'the graph of {holders}'}.",
+        evidence,
+        "Keep the value without its graph:\n"
+        + (
+            f"    {name}.append(loss.item())  # or result.detach(), for more than one number"
+            if _is_collection(finding)
+            else f"    {name} += loss.item()  # for a running total\n"
+            f"    {name} = {name}.detach()  # for a state that is carried from step to step"
+        ),
+    )
+
+
+def _growth(finding: facts.Finding) -> _Words:
+    name = _variable(finding, "kept")
+    holder = f"in {_holders(finding)}" if finding["holders"] else "where no holder was seen"
+    return _Words(
+        f"Tensors from {_at(finding)} pile up {holder}, and are not read again: "
+        f"{size(finding['bytes'])}.",
+        _pile(finding),
+        "Store them only if they will be used. Or let go of them, or keep only the last few:\n"
+        f"    {name}.clear()  # at the end of each step\n"
+        f"    {name} = collections.deque(maxlen=2)",
+    )
+
+
+def _growth_in_snapshot(finding: facts.Finding) -> _Words:
+    passes = finding["figures"]["passes"]
+    return _Words(
+        f"Memory from {_at(finding)} grows with each training step: {size(finding['bytes'])}. "
+        "A snapshot does not say what holds it.",
+        [f"What it allocated in {passes:,} earlier steps was still alive at the dump."],
+        "Look for a list, a total or a hook that keeps tensors from step to step, and keep less:\n"
+        "    total += loss.item()\n"
+        "    outputs.append(output.detach().cpu())",
+    )
+
+
+def _hidden_temporary(finding: facts.Finding) -> _Words:
+    figures, operator = finding["figures"], finding["operator"]
+    who = f"{operator}, in the backward pass of" if figures["in_backward"] else f"{operator} at"
+    evidence = [
+        f"It allocated {size(figures['peak'])} at once, and returned {size(figures['results'])}"
+        + (f" and saved {size(figures['saved'])} for backward." if figures["saved"] else "."),
+        f"That happened in {counted(figures['calls'], 'call')}. The figures are the largest one's.",
+    ]
+    if figures["result_storages"] > 2 * figures["results"]:
+        evidence.append(f"Its result keeps a storage of {size(figures['result_storages'])} alive.")
+    return _Words(
+        f"{who} {_at(finding)} holds {size(finding['bytes'])} of temporaries inside itself, for "
+        f"{size(figures['operands'])} of inputs and {size(figures['results'])} of results.",
+        evidence,
+        temporaries.fix_for(operator),
+    )
+
+
+def _fragmentation(finding: facts.Finding) -> _Words:
+    figures = finding["figures"]
+    evidence = [
+        f"It reserved {size(figures['peak_reserved'])} for at most "
+        f"{size(figures['peak_live'])} of tensors."
+    ]
+    if figures["unusable"]:
+        evidence.append(
+            f"A request for {size(figures['request'])} found no room in what was reserved, "
+            f"though {size(figures['unusable'])} of that held no tensor."
+        )
+    if figures["stranded"]:
+        evidence.append(
+            f"At the dump, {size(figures['stranded'])} was free in segments that a live tensor "
+            "kept from being given back."
+        )
+    return _Words(
+        f"The allocator holds {size(finding['bytes'])} that it could not use: "
+        "its free memory is in pieces of the wrong sizes.",
+        evidence,
+        "Many small tensors of different lifetimes share pages. Keep them in one tensor instead:\n"
+        "    kept = torch.stack(kept)",
+    )
+
+
+def _fragmentation_in_snapshot(finding: facts.Finding) -> _Words:
+    return _fragmentation(finding)._replace(
+        fix="Let PyTorch's allocator move free pages, or pad inputs to a few fixed shapes. "
+        "`elbowroom replay` says how little a heap that moves pages would reserve.\n"
+        "    export PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"
+    )
+
+
+def _outside_growth(finding: facts.Finding) -> _Words:
+    figures = finding["figures"]
+    return _Words(
+        f"The process grows by {size(finding['bytes'])} outside the arena, most of it at "
+        f"{_at(finding)}. Python objects, NumPy arrays or a library's cache hold that, and the "
+        "budget does not cover it.",
+        [
+            f"It was {size(figures['from'])} after a quarter of the operators, and rose in each "
+            f"later quarter, to {size(figures['to'])}.",
+            "The line is where the program most often was when a sample found growth.",
+        ],
+        "If the line keeps arrays or objects, keep fewer. If it runs a convolution on changing "
+        "shapes, oneDNN caches a kernel for each: pad to a few shapes, or bound that cache.\n"
+        "    export ONEDNN_PRIMITIVE_CACHE_CAPACITY=64",
+    )
+
+
+def _graph_unused(finding: facts.Finding) -> _Words:
+    passes = finding["figures"]["backward_passes"]
+    return _Words(
+        f"Autograd graphs hold {size(finding['bytes'])} at once, most of it from {_at(finding)}, "
+        "for a backward pass that never comes.",
+        [
+            f"{counted(passes, 'backward pass', 'backward passes')} ran, and none used these tensors."
+            if passes
+            else "The program never ran a backward pass."
+        ],
+        "Where no gradient is needed, do not record a graph. model.eval() does not do that.\n"
+        "    with torch.no_grad():\n"
+        "        output = model(batch)",
+    )
+
+
+def _idle(finding: facts.Finding) -> _Words:
+    figures = finding["figures"]
+    holder = f" in {_holders(finding)}" if finding["holders"] else ""
+    name = _variable(finding, "checkpoint" if figures["was_loaded"] else "tensor")
+    return _Words(
+        f"{size(finding['bytes'])} from {_at(finding)} lies unused{holder} for most of the run.",
+        [
+            f"No operator touched {counted(figures['tensors'], 'tensor')} during the last "
+            f"{figures['idle_operators']:,} of the run's {figures['operators']:,} operators."
+        ],
+        f"Let go of it after its last use:\n    del {name}",
+    )
+
+
+def _workers(finding: facts.Finding) -> _Words:
+    figures = finding["figures"]
+    children = counted(figures["count"], "child process", "child processes")
+    return _Words(
+        f"{size(finding['bytes'])} is held by {children} and their queued batches, "
+        "outside the budget.",
+        [f"The program's own process took {size(figures['own'])} at most."],
+        "Use fewer workers, and queue fewer batches:\n"
+        "    DataLoader(dataset, batch_size, num_workers=1, prefetch_factor=1)\n"
+        "A worker also copies each Python object that it touches, so keep a data set's long "
+        "lists in NumPy arrays.",
+    )
+
+
+_KINDS: dict[str, Callable[[facts.Finding], _Words]] = {
+    "cycle": _cycle,
+    "pinned_by_view": _pinned_by_view,
+    "graph_kept": _graph_kept,
+    "growth": _growth,
+    "hidden_temporary": _hidden_temporary,
+    "fragmentation": _fragmentation,
+    "outside_growth": _outside_growth,
+    "graph_unused": _graph_unused,
+    "idle": _idle,
+    "workers": _workers,
+}
+_IN_SNAPSHOTS = _KINDS | {
+    "growth": _growth_in_snapshot,
+    "fragmentation": _fragmentation_in_snapshot,
+}

@@ -1,0 +1,46 @@
+"""Why each family of PyTorch's operators takes hidden temporaries, and how to avoid them."""
+
+import re
+
+_FIXES = {
+    r"matmul|bmm|linear|einsum": (
+        "A broadcast operand is copied for each item of the batch. Name the axes, or go in pieces:\n"
+        '    result = torch.einsum("abij,bjk->abik", a, b)\n'
+        "    result = torch.cat([piece @ b for piece in a.split(8)])"
+    ),
+    r".*conv.*": (
+        "The fallback kernel unfolds its whole batch, once for each element of the filter. "
+        "float32 has a direct kernel. If you need another type, go in pieces:\n"
+        "    result = F.conv2d(images.float(), weight.float())\n"
+        "    result = torch.cat([F.conv2d(piece, weight) for piece in images.split(1)])"
+    ),
+    r"(nan)?(sum|mean)|prod|cumsum|.*norm|std|var": (
+        "The input is converted or copied whole before it is reduced. Count a mask directly, "
+        "or reduce in pieces:\n"
+        "    count = mask.count_nonzero()\n"
+        "    total = sum(piece.sum() for piece in x.flatten().split(1 << 20))"
+    ),
+    r".*loss.*|.*entropy.*|kl_div": (
+        "The loss is computed for every element, expanded ones too, before it is reduced. "
+        "Reduce in pieces:\n"
+        "    pairs = zip(output.split(64), target.split(64))\n"
+        '    loss = sum(F.mse_loss(a, b, reduction="sum") for a, b in pairs) / output.numel()'
+    ),
+    r".*attention.*": (
+        "The plain kernel builds every attention weight. The fused one needs 4-dimensional inputs "
+        "and, on the CPU, no dropout:\n"
+        "    result = F.scaled_dot_product_attention(query, key, value, dropout_p=0.0)"
+    ),
+}
+
+
+def fix_for(operator: str) -> str:
+    for pattern, fix in _FIXES.items():
+        if re.fullmatch(pattern, operator):
+            return fix
+    name = operator if operator.isidentifier() else "operation"
+    return (
+        "Temporaries grow with the operands, so go in pieces along an axis whose items are "
+        "independent:\n"
+        f"    result = torch.cat([torch.{name}(piece, ...) for piece in x.split(8)])"
+    )

@@ -1,0 +1,122 @@
+#include "analysis/budgets.hpp"
+
+#include <algorithm>
+
+namespace elbowroom::analysis {
+namespace {
+
+using Act = TrafficModel::Act;
+
+constexpr std::uint64_t kCallsBeforePeak = 50'000;
+constexpr std::size_t kMostAccesses = 500'000;
+
+constexpr double kAssumedDiskRate = 1.0 * kGiB;
+constexpr Bytes kTrafficToMeasure = 256 * kMiB;
+
+/// What moving a byte takes from the program even when the disk keeps up. docs/performance.md has
+/// the runs that this is fitted to.
+constexpr double kSecondsPerByte = 0.25 / kGiB;
+
+/// Small blocks share pages with others, which an operator then keeps in memory too.
+constexpr Bytes kSlack = 8 * kMiB;
+constexpr Bytes kBudgetStep = 8 * kMiB;
+
+Bytes rounded_up(Bytes size) {
+  return (size + kBudgetStep - 1) / kBudgetStep * kBudgetStep;
+}
+
+} // namespace
+
+BudgetEstimator::BudgetEstimator(const Tracker& tracker, const Hindsight& hindsight)
+    : tracker_(tracker), hindsight_(hindsight) {
+  const std::uint64_t peak = hindsight.devices.empty() ? 0 : hindsight.devices[0].peak_call;
+  first_call_ = peak - std::min(peak, kCallsBeforePeak) + 1;
+}
+
+bool BudgetEstimator::is_modelling() const {
+  return tracker_.calls() >= first_call_ && model_.accesses() < kMostAccesses;
+}
+
+void BudgetEstimator::on(const trace::Begin& /*event*/) {
+  if (tracker_.calls() == 1)
+    started_ = tracker_.reader().microseconds();
+  if (tracker_.calls() == first_call_)
+    for (Slot slot = 0; slot < tracker_.blocks().size(); ++slot)
+      if (const TracedBlock& block = tracker_.blocks()[slot]; block.is_live)
+        on(Born{slot, block});
+  modelled_calls_ += is_modelling() ? 1 : 0;
+}
+
+void BudgetEstimator::on(const Born& event) {
+  if (is_modelling() && event.block.device == 0)
+    entry_at(numbers_, event.slot) = model_.make(event.block.size) + 1;
+}
+
+void BudgetEstimator::on(const Returned& event) {
+  finished_ = tracker_.reader().microseconds();
+  if (!is_modelling())
+    return;
+  for (const trace::Use& use : event.finish.uses)
+    if (const std::uint32_t number = entry_at(numbers_, use.slot);
+        number != 0 && use.access != Access::kViewed && use.access != Access::kSaved)
+      model_.add(number - 1, use.access == Access::kRead ? Act::kRead : Act::kWrite);
+}
+
+void BudgetEstimator::on(const Died& event) {
+  if (!is_modelling() || event.is_at_end)
+    return;
+  if (const std::uint32_t number = std::exchange(entry_at(numbers_, event.slot), 0))
+    model_.add(number - 1, Act::kFree);
+}
+
+void BudgetEstimator::on(const trace::Need& event) {
+  if (event.size <= need_)
+    return;
+  need_ = event.size;
+  const Call* const call = tracker_.running();
+  neediest_ = {time_of(tracker_, hindsight_), call != nullptr ? call->begin.stack : 0,
+               call != nullptr ? call->begin.name : 0};
+}
+
+void BudgetEstimator::on(const trace::Transfer& event) {
+  moved_ += event.written + event.read;
+  moving_time_ += event.written + event.read > 0 ? event.microseconds : 0;
+}
+
+std::optional<Budgets> BudgetEstimator::result() const {
+  if (tracker_.is_snapshot() || modelled_calls_ == 0 || hindsight_.devices.empty())
+    return std::nullopt;
+  const Hindsight::Device& peaks = hindsight_.devices[0];
+  // A run that spilled never showed how many pages its peak takes.
+  const Bytes whole =
+      rounded_up(std::max(peaks.peak_reserved, peaks.peak_live + peaks.peak_live / 64) + kSlack);
+  Budgets budgets{std::min(rounded_up(need_ + kSlack), whole), neediest_, whole};
+
+  budgets.is_rate_measured = moved_ >= kTrafficToMeasure && moving_time_ > 0;
+  budgets.disk_rate = budgets.is_rate_measured
+                          ? static_cast<double>(moved_) * 1e6 / static_cast<double>(moving_time_)
+                          : kAssumedDiskRate;
+  const double recorded = static_cast<double>(finished_ - std::min(finished_, started_)) / 1e6;
+  const double lost =
+      std::max(static_cast<double>(stalled_) / 1e6, static_cast<double>(moved_) * kSecondsPerByte);
+  const double unlimited = std::max({recorded - lost, recorded / 10, 1e-6});
+  const double scale = static_cast<double>(hindsight_.calls) / static_cast<double>(modelled_calls_);
+
+  std::vector<Bytes> sizes{whole};
+  for (const Bytes share : {2, 4, 10})
+    if (const Bytes size = rounded_up(whole / share);
+        size < sizes.back() && size > budgets.smallest + budgets.smallest / 8)
+      sizes.push_back(size);
+  if (budgets.smallest < whole)
+    sizes.push_back(budgets.smallest);
+  for (const Bytes size : sizes) {
+    const TrafficModel::Traffic traffic = model_.run(size);
+    const double moved = static_cast<double>(traffic.written + traffic.read) * scale;
+    const double seconds = std::max(unlimited + moved * kSecondsPerByte, moved / budgets.disk_rate);
+    const double written = std::min(static_cast<double>(traffic.written) * scale, 0x1p62);
+    budgets.estimates.push_back({size, seconds, seconds / unlimited, static_cast<Bytes>(written)});
+  }
+  return budgets;
+}
+
+} // namespace elbowroom::analysis

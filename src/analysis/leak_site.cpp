@@ -1,0 +1,128 @@
+#include "analysis/leak_site.hpp"
+
+#include "residency/pile.hpp"
+
+namespace elbowroom::analysis {
+
+using Kind = Finding::Kind;
+using trace::Holding;
+
+LeakSite::Evidence& LeakSite::evidence() {
+  if (!evidence_)
+    evidence_ = std::make_unique<Evidence>();
+  return *evidence_;
+}
+
+void LeakSite::note_searches(std::uint64_t searches) {
+  if (std::exchange(latest_.searches, searches) != searches)
+    passes_at_search_ = passes_;
+}
+
+Stay LeakSite::note_birth(const Now& now) {
+  note_searches(now.searches);
+  const bool leads = passes_ == 0 || now.epoch != latest_.epoch;
+  is_among_model_calls_ =
+      is_among_model_calls_ || (passes_ > 0 && now.model_calls != latest_.model_calls);
+  passes_ += leads ? 1 : 0;
+  latest_ = now;
+  return {passes_, passes_, passes_, leads, false, false};
+}
+
+void LeakSite::note_use(Stay& stay, bool is_small) {
+  if (passes_ >= stay.last_use + kPassesToStale && !stay.was_revisited) {
+    stay.was_revisited = true;
+    ++revisits_;
+  }
+  stay.last_use = passes_;
+  stay.last_large_use = is_small ? stay.last_large_use : passes_;
+}
+
+void LeakSite::note_garbage(const Stay& stay, Bytes size, std::uint64_t own_collections) {
+  Garbage& garbage = evidence().garbage;
+  if (std::exchange(garbage.epoch, own_collections) != own_collections)
+    garbage.passes = garbage.bytes = 0;
+  garbage.most_passes = std::max(garbage.most_passes, garbage.passes += stay.leads ? 1 : 0);
+  garbage.most_bytes = std::max(garbage.most_bytes, garbage.bytes += size);
+  garbage.stale_passes += stay.leads && passes_ >= stay.last_use + kPassesToStale ? 1 : 0;
+}
+
+void LeakSite::note_death(const Stay& stay, const Died& death, std::uint64_t searches,
+                          std::uint64_t own_collections) {
+  const TracedBlock& block = death.block;
+  if (death.collection != trace::Collection::Phase::kOver && !stay.was_revisited)
+    note_garbage(stay, block.size, own_collections);
+  if (passes_ < stay.last_large_use + kPassesToStale)
+    return;
+
+  Evidence& known = evidence();
+  known.stale.push_back(
+      {block.size, stay.leads, death.is_at_end, stay.last_use, stay.last_large_use, passes_});
+  known.guessed.all += block.size;
+  known.guessed.hidden += stay.ends_as_small_view ? block.size : 0;
+  known.guessed.graph += block.is_saved ? block.size : 0;
+
+  // While a block is young, the loop's own variables hold it.
+  note_searches(searches);
+  if (!block.has_holding || passes_at_search_ < stay.born + kPassesToStale)
+    return;
+  const bool is_unseen = block.holding == Holding::kUnseen;
+  known.seen.all += block.size;
+  known.seen.reachable += is_unseen ? 0 : block.size;
+  known.seen.hidden +=
+      (is_unseen ? stay.ends_as_small_view && !block.is_saved : block.is_mostly_hidden) ? block.size
+                                                                                        : 0;
+  known.seen.graph +=
+      block.holding == Holding::kGraph || (is_unseen && block.is_in_graph) ? block.size : 0;
+  if (block.holder != 0)
+    known.holders.add(block.holder, block.size);
+}
+
+std::optional<Leak> LeakSite::verdict() const {
+  if (!evidence_)
+    return std::nullopt;
+  const auto& [stale, seen, guessed, garbage, holders] = *evidence_;
+  // A holder that is itself in a cycle does not make its contents garbage while it is in use.
+  if (seen.reachable <= seen.all / 2 &&
+      std::max(garbage.most_passes, garbage.stale_passes) >= kPassesInLeak)
+    return Leak{Kind::kCycle, garbage.most_bytes, garbage.most_passes, 0, {}};
+
+  const Votes& votes = seen.all > 0 ? seen : guessed;
+  if (votes.hidden > votes.all / 2)
+    return pile_up(Kind::kPinnedByView);
+  // Data that is prepared ahead, of which a short run uses only some.
+  if (!is_among_model_calls_ && revisits_ >= 2)
+    return std::nullopt;
+  return pile_up(votes.graph > votes.all / 2 ? Kind::kGraphKept : Kind::kGrowth);
+}
+
+/// Replays the stale blocks in order of time. They were noted as they died, so in that order too.
+std::optional<Leak> LeakSite::pile_up(Kind kind) const {
+  const std::deque<Stale>& stale = evidence_->stale;
+  const auto start_of = [&](const Stale& block) {
+    return (kind == Kind::kPinnedByView ? block.last_large_use : block.last_use) + kPassesToStale;
+  };
+  std::vector<std::uint32_t> arrivals;
+  for (std::uint32_t index = 0; index < stale.size(); ++index)
+    if (start_of(stale[index]) <= stale[index].died)
+      arrivals.push_back(index);
+  std::stable_sort(arrivals.begin(), arrivals.end(), [&](std::uint32_t a, std::uint32_t b) {
+    return start_of(stale[a]) < start_of(stale[b]);
+  });
+
+  Pile pile;
+  Bytes kept_at_end = 0;
+  auto leaving = stale.begin();
+  for (const std::uint32_t index : arrivals) {
+    const Stale& block = stale[index];
+    for (; leaving->died < start_of(block); ++leaving)
+      if (start_of(*leaving) <= leaving->died)
+        pile.remove(leaving->size, leaving->leads);
+    pile.add(block.size, block.leads);
+    kept_at_end += block.is_at_end ? block.size : 0;
+  }
+  if (pile.most_passes() < kPassesInLeak || pile.is_bounded())
+    return std::nullopt;
+  return Leak{kind, pile.most_bytes(), pile.most_passes(), kept_at_end, evidence_->holders};
+}
+
+} // namespace elbowroom::analysis

@@ -1,0 +1,73 @@
+#include "analysis/waste.hpp"
+
+#include "residency/pile.hpp"
+
+namespace elbowroom::analysis {
+namespace {
+
+using Kind = Finding::Kind;
+
+/// A block is idle if it lies unused for over half of the run, so all idle blocks are alive
+/// together. In a run of only a few operators that would say nothing.
+constexpr std::uint64_t kShortestIdleness = 8;
+constexpr std::size_t kMostHolders = 3;
+
+} // namespace
+
+void Waste::on(const Born& event) {
+  entry_at(last_uses_, event.slot) = tracker_.computations();
+  if (!hindsight_.fates[event.block.number].is_saved_in_vain)
+    return;
+  most_saved_in_vain_ = std::max(most_saved_in_vain_, saved_in_vain_ += event.block.size);
+  savers_.add(tracker_.stack(event.block.stack).user, event.block.size);
+}
+
+void Waste::on(const Returned& event) {
+  for (const trace::Use& use : event.finish.uses)
+    last_uses_[use.slot] = tracker_.computations();
+}
+
+void Waste::on(const Died& event) {
+  const TracedBlock& block = event.block;
+  const bool is_saved_in_vain = hindsight_.fates[block.number].is_saved_in_vain;
+  saved_in_vain_ -= is_saved_in_vain ? block.size : 0;
+  const std::uint64_t idleness = tracker_.computations() - last_uses_[event.slot];
+  if (idleness < kShortestIdleness || idleness <= hindsight_.computations / 2 || is_saved_in_vain ||
+      (block.is_saved && block.was_interrupted))
+    return;
+  IdleLine& line = idle_[line_of(tracker_.reader().catalogue(), block.stack)];
+  line.stack = block.stack;
+  line.bytes += block.size;
+  ++line.blocks;
+  line.shortest = std::min(line.shortest, idleness);
+  line.was_loaded = tracker_.stack(block.stack).activity == trace::Activity::kLoading;
+  if (block.holder != 0)
+    line.holders.add(block.holder, block.size);
+}
+
+void Waste::report(std::vector<Finding>& findings) const {
+  const Bytes peak = hindsight_.largest_peak();
+  for (const auto& [key, line] : idle_) {
+    const auto leaks_here = [&, &here = key](const Finding& finding) {
+      return finding.kind <= Kind::kGrowth &&
+             line_of(tracker_.reader().catalogue(), finding.stack) == here;
+    };
+    if (is_significant(line.bytes, peak) &&
+        std::none_of(findings.begin(), findings.end(), leaks_here))
+      findings.push_back({.kind = Kind::kIdle,
+                          .stack = line.stack,
+                          .bytes = line.bytes,
+                          .holders = line.holders.largest(kMostHolders),
+                          .figures = {{"tensors", line.blocks},
+                                      {"idle_operators", line.shortest},
+                                      {"operators", hindsight_.computations},
+                                      {"was_loaded", line.was_loaded ? 1 : 0}}});
+  }
+  if (is_significant(most_saved_in_vain_, peak))
+    findings.push_back({.kind = Kind::kGraphUnused,
+                        .stack = savers_.largest(),
+                        .bytes = most_saved_in_vain_,
+                        .figures = {{"backward_passes", hindsight_.backward_passes}}});
+}
+
+} // namespace elbowroom::analysis
