@@ -37,6 +37,10 @@ void LeakSite::note_use(Stay& stay, bool is_small) {
   stay.last_large_use = is_small ? stay.last_large_use : passes_;
 }
 
+void LeakSite::note_extent(Stay& stay, bool is_small) const {
+  stay.ends_as_small_view = is_small && (stay.ends_as_small_view || passes_ == stay.born);
+}
+
 void LeakSite::note_garbage(const Stay& stay, Bytes size, std::uint64_t own_collections) {
   Garbage& garbage = evidence().garbage;
   if (std::exchange(garbage.epoch, own_collections) != own_collections)

@@ -15,7 +15,7 @@ struct Stay {
   std::uint32_t last_large_use; ///< not through a small view
   bool leads : 1;               ///< the first block of its pass
   bool was_revisited : 1;       ///< used after it had lain unused for two passes
-  bool ends_as_small_view : 1;
+  bool ends_as_small_view : 1; ///< since its own pass
 };
 
 /// What one site leaks.
@@ -44,6 +44,9 @@ public:
 
   [[nodiscard]] Stay note_birth(const Now& now);
   void note_use(Stay& stay, bool is_small);
+
+  /// An operator takes or returns a tensor on the block, which may be a small view.
+  void note_extent(Stay& stay, bool is_small) const;
 
   /// `own_collections` counts the finished collections that the arena did not ask for.
   void note_death(const Stay& stay, const Died& death, std::uint64_t searches,

@@ -47,7 +47,7 @@ struct LeakingLine {
             share.site->stack,
             bytes,
             share.site->maker,
-            share.holders.largest(kMostHolders),
+            share.holders.largest(kMostHolders, share.holders.total() / 8),
             {{"passes", passes}, {"kept_at_end", kept_at_end}}};
   }
 
@@ -138,7 +138,8 @@ void Leaks::on(const Returned& event) {
     Entry& entry = entries_[use.slot];
     const TracedBlock& block = tracker_.blocks()[use.slot];
     const bool is_small = is_small_part(use.size, block);
-    entry.stay.ends_as_small_view = is_small;
+    if (entry.site != 0)
+      sites_[entry.site - 1].note_extent(entry.stay, is_small);
     if ((use.access == Access::kRead || use.access == Access::kWritten) &&
         !(call.phase == Phase::kBackward && block.is_of_graph && is_backward_again(entry)))
       note_use(entry, is_small);

@@ -57,7 +57,7 @@ void Waste::report(std::vector<Finding>& findings) const {
       findings.push_back({.kind = Kind::kIdle,
                           .stack = line.stack,
                           .bytes = line.bytes,
-                          .holders = line.holders.largest(kMostHolders),
+                          .holders = line.holders.largest(kMostHolders, line.bytes / 8),
                           .figures = {{"tensors", line.blocks},
                                       {"idle_operators", line.shortest},
                                       {"operators", hindsight_.computations},

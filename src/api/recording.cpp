@@ -108,7 +108,7 @@ void Recording::note_holders(const std::vector<analysis::Held>& held) {
     if (const auto found = by_address.find(block.begin); found != by_address.end()) {
       const analysis::Held& each = *found->second;
       recorder_.name_holder(block.begin, each.holding, each.name, each.visible);
-    } else if (block.size() > kLargestSmallBlock) {
+    } else if (block.size() > kLargestSmallBlock || recorder_.has_holder(block.begin)) {
       recorder_.name_holder(block.begin, trace::Holding::kUnseen, "", 0);
     }
   }

@@ -96,6 +96,12 @@ void Recorder::name_holder(Address block, Holding holding, std::string_view name
     writer_.write(Holder{found->slot, holding, holder.first, holder.second});
 }
 
+bool Recorder::has_holder(Address block) {
+  const std::lock_guard lock(mutex_);
+  const auto found = writer_.find(block);
+  return found && holders_[found->slot] != kNoHolder;
+}
+
 void Recorder::note_pages(Bytes reserved, Bytes on_disk) {
   const std::lock_guard lock(mutex_);
   if (reserved == pages_.reserved && on_disk == pages_.on_disk)

@@ -31,7 +31,9 @@ public:
   /// Left out if it is what was last said of the block.
   void name_holder(Address block, Holding holding, std::string_view name, Bytes visible);
 
-  /// Likewise.
+  [[nodiscard]] bool has_holder(Address block);
+
+  /// Left out if nothing has changed.
   void note_pages(Bytes reserved, Bytes on_disk);
 
   /// For the events that name no block.

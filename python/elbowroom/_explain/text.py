@@ -13,6 +13,7 @@ _TOP = 6
 _REFUSALS = 3
 _SHORT_PROGRAM = 40
 _LARGEST_RESULTS = 10
+_SMALLEST_TEMPORARY = 1024  # Every Python number that an operator takes is a few bytes of one.
 
 
 def render(explanation: Explanation) -> str:
@@ -212,7 +213,7 @@ def _results(results: list[Result], places: Places) -> Iterator[str]:
                 printable(result["source"].strip()) if new_line else "",
             )
         )
-        if result["temporary_bytes"]:
+        if result["temporary_bytes"] >= _SMALLEST_TEMPORARY:
             rows.append(("", "", f"+ {size(result['temporary_bytes'])} temporary", ""))
     yield f"{'Results' if shown is results else 'Largest results'} by line, with their new memory"
     yield from _table("<<<<", rows)
