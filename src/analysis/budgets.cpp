@@ -15,7 +15,7 @@ constexpr Bytes kTrafficToMeasure = 256 * kMiB;
 
 /// What moving a byte takes from the program even when the disk keeps up. docs/performance.md has
 /// the runs that this is fitted to.
-constexpr double kSecondsPerByte = 0.25 / kGiB;
+constexpr double kSecondsPerByte = 0.18 / kGiB;
 
 /// Small blocks share pages with others, which an operator then keeps in memory too.
 constexpr Bytes kSlack = 8 * kMiB;

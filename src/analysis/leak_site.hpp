@@ -15,7 +15,7 @@ struct Stay {
   std::uint32_t last_large_use; ///< not through a small view
   bool leads : 1;               ///< the first block of its pass
   bool was_revisited : 1;       ///< used after it had lain unused for two passes
-  bool ends_as_small_view : 1; ///< since its own pass
+  bool ends_as_small_view : 1;  ///< since its own pass
 };
 
 /// What one site leaks.

@@ -15,7 +15,7 @@ std::uint32_t TrafficModel::make(Bytes size) {
 
 void TrafficModel::add(std::uint32_t block, Act act) {
   const auto now = static_cast<std::uint32_t>(accesses_.size());
-  if (latest_[block] != kNever && act != Act::kFree)
+  if (latest_[block] != kNever)
     accesses_[latest_[block]].next = now;
   latest_[block] = now;
   accesses_.push_back({block, kNever, act});

@@ -29,7 +29,7 @@ private:
 
   struct Access {
     std::uint32_t block;
-    std::uint32_t next; ///< the same block's next use
+    std::uint32_t next; ///< the same block's. A free counts: nothing is written just before it
     Act act;
   };
 

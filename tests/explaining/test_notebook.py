@@ -1,0 +1,72 @@
+"""`elbowroom.explain()` in a real Jupyter kernel."""
+
+import re
+
+import pytest
+from cli.shell import PATIENCE
+from jupyter_client.manager import KernelManager
+
+
+@pytest.fixture(scope="module")
+def cell(shell):
+    manager = KernelManager(transport="ipc", ip=str(shell.folder / "kernel"))
+    manager.start_kernel(env=shell.environment | {"IPYTHONDIR": str(shell.folder)})
+    client = manager.client()
+    client.start_channels()
+
+    def cell(code):
+        """Runs it, and returns what it shows, by media type."""
+        shown = {}
+        client.execute_interactive(
+            code,
+            timeout=PATIENCE,
+            stop_on_error=False,
+            output_hook=lambda message: shown.update(message["content"].get("data", {})),
+        )
+        return shown
+
+    try:
+        client.wait_for_ready(PATIENCE)
+        cell("import elbowroom, torch\nearly = torch.ones(3 << 20)")
+        yield cell
+    finally:
+        client.stop_channels()
+        manager.shutdown_kernel(now=True)
+
+
+def explained(cell):
+    return cell("elbowroom.explain()")["text/plain"]
+
+
+def last_hint(text):
+    return text.splitlines()[-1].strip()
+
+
+def test_it_works_with_no_enable_and_finds_earlier_tensors(cell):
+    assert re.search(r"12 MiB +100% +early ", explained(cell))
+
+
+def test_outputs_are_named_and_its_advice_frees_them(cell):
+    cell("x = torch.ones(5 << 20)\nx")
+    assert re.search(r"20 MiB .+ x and Out\[\d+\] = _ ", explained(cell))
+    cell("del x")
+    text = explained(cell)
+    assert re.search(r"20 MiB +\d+% +Out\[\d+\].+ x = torch.ones\(5 << 20\)", text)
+    cell(last_hint(text))
+    assert explained(cell).startswith("Tensors hold 12 MiB.")
+
+
+def test_the_last_traceback_is_named_and_its_advice_frees_it(cell):
+    cell("def fail():\n    big = torch.ones(7 << 20)\n    raise KeyError\nfail()")
+    text = explained(cell)
+    assert re.search(r"28 MiB +\d+% +the last traceback", text)
+    cell(last_hint(text))
+    assert explained(cell).startswith("Tensors hold 12 MiB.")
+
+
+def test_names_stay_text_in_html(cell):
+    cell("globals()['<img src=x>'] = torch.ones(1 << 20)")
+    page = cell("elbowroom.explain()")["text/html"]
+    assert "<table>" in page
+    assert "&lt;img src=x&gt;" in page
+    assert "<img" not in page

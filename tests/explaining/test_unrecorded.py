@@ -1,0 +1,57 @@
+"""What a run says about its memory when nothing is being recorded."""
+
+import re
+
+from cli.shell import output
+
+LEAKY = """
+    import torch
+    weight = torch.ones(1 << 20, requires_grad=True)
+    total = 0
+    for step in range(80):
+        print(step, flush=True)
+        hidden = weight * 2
+        total = total + hidden.sin().sum()
+    """
+HEALTHY = """
+    import torch
+    weight = torch.ones(1 << 20, requires_grad=True)
+    sum((weight * 2).sin().sum() for _ in range(30)).backward()
+    """
+
+
+def test_the_error_carries_the_post_mortem(shell):
+    shell.write("leaky.py", LEAKY)
+    result = shell.run("--budget=64M", "--no-spill", "leaky.py")
+    message = result.stderr.partition("OutOfMemoryError")[2]
+    assert re.search(r"[45]\d MiB  the autograd graph of total: .+ from leaky.py:7\n", message)
+    assert "leaky.py:7 seems to leak" in message
+
+
+def test_a_leak_that_fills_the_spill_file_is_announced_early(shell):
+    shell.write("leaky.py", LEAKY)
+    result = shell.run("--budget=32M", "--spill-limit=200M", "leaky.py")
+    ((so_far, left),) = re.findall(
+        r"leaky.py:7 .+ last (\d+) steps .+ about (\d+) steps", result.stderr
+    )
+    last_step = int(result.stdout.split()[-1])
+    assert "OutOfMemoryError" in result.stderr
+    assert int(so_far) < last_step / 3
+    assert abs(int(so_far) + int(left) - last_step) <= 4
+
+
+def test_the_summary_names_a_leak_that_spilling_hid(shell):
+    shell.write("leaky.py", LEAKY)
+    result = shell.run("--budget=32M", "leaky.py")
+    output(result)
+    assert re.search(
+        r"leaky.py:7 seems to leak: 320 MiB .+ --report", result.stderr.splitlines()[-1]
+    )
+
+
+def test_spilling_alone_is_no_leak(shell):
+    shell.write("healthy.py", HEALTHY)
+    result = shell.run("--budget=32M", "healthy.py")
+    output(result)
+    assert "a day at this rate" in result.stderr
+    assert "leak" not in result.stderr

@@ -1,0 +1,81 @@
+"""What `explain` makes of a snapshot, which has no operators and names no holder."""
+
+from elbowroom._explain import command, report, text
+
+from .support import BASE, MIB, block, event, frame, frees, save, segment, snapshot
+
+MAIN = frame("/home/a/train.py", "<module>", 9)
+LAYER = [
+    frame("/home/a/model.py", "forward", 5),
+    frame("/env/site-packages/torch/nn/modules/module.py", "_call_impl", 1),
+    MAIN,
+]
+KEPT = [frame("/home/a/train.py", "<module>", 12)]
+SIZE = 20 * MIB
+
+
+def training(steps, leaks):
+    """Eight layers from one line, and a backward pass on a thread with no frames."""
+    events, blocks = [], []
+    for _ in range(steps):
+        if leaks:
+            address = BASE + len(blocks) * SIZE
+            events.append(event("alloc", address, SIZE, frames=KEPT))
+            blocks.append(block(SIZE, frames=KEPT))
+        layers = [BASE + (20 + layer) * SIZE for layer in range(8)]
+        events += [event("alloc", address, SIZE, frames=LAYER) for address in layers]
+        events.append(event("alloc", BASE + 30 * SIZE, SIZE, frames=[]))
+        for address in [*layers, BASE + 30 * SIZE]:
+            events += frees(address, SIZE)
+    return snapshot([segment(*blocks, block(9 * SIZE, "inactive"))], events)
+
+
+def explained(tmp_path, content):
+    found = command.read(str(save(tmp_path, content)))
+    assert text.render(found)
+    assert report.render(found)
+    return found
+
+
+def places(found):
+    return [(each["kind"], each["file"], each["line"]) for each in found["findings"]]
+
+
+def test_steady_training_has_roles_and_no_finding(tmp_path):
+    found = explained(tmp_path, training(8, leaks=False))
+    roles = {each["role"]: each["bytes"] for each in found["devices"][0]["roles"] if each["bytes"]}
+    assert roles == {"activations": 8 * SIZE, "temporaries": SIZE}
+    assert places(found) == []
+
+
+def test_what_every_step_leaves_behind_is_growth(tmp_path):
+    content = training(8, leaks=True)
+    content["segments"][0] = segment(*content["segments"][0]["blocks"][:-1])
+    assert places(explained(tmp_path, content)) == [("growth", "/home/a/train.py", 12)]
+
+
+def test_a_dump_in_the_middle_of_forward_is_no_leak(tmp_path):
+    events = [event("alloc", BASE + layer * SIZE, SIZE, frames=LAYER) for layer in range(12)]
+    content = snapshot([segment(*[block(SIZE, frames=LAYER)] * 12)], events)
+    assert places(explained(tmp_path, content)) == []
+
+
+def test_free_memory_that_a_request_could_not_use_is_fragmentation(tmp_path):
+    later = BASE + 10 * SIZE
+    events = [
+        event("segment_alloc", BASE, 2 * SIZE),
+        event("alloc", BASE, 2 * SIZE, frames=LAYER),
+        *frees(BASE, 2 * SIZE),
+        event("segment_alloc", later, 3 * SIZE),
+        event("alloc", later, 3 * SIZE, frames=KEPT),
+    ]
+    segments = [segment(block(2 * SIZE, "inactive")), segment(block(3 * SIZE), address=later)]
+    found = explained(tmp_path, snapshot(segments, [], events))
+    assert places(found) == [("fragmentation", "/home/a/train.py", 12)]
+    assert found["findings"][0]["bytes"] == 2 * SIZE
+    assert [
+        (each["peak_live_bytes"], each["peak_reserved_bytes"]) for each in found["devices"]
+    ] == [
+        (0, 0),
+        (3 * SIZE, 5 * SIZE),
+    ]
