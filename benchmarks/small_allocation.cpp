@@ -28,9 +28,9 @@ void churn(benchmark::State& state, Allocate allocate, Free free) {
 }
 
 void arena(benchmark::State& state) {
-  static HostLanguage language;
+  static Program program;
   // Through the interface, as an adapter calls it.
-  static Runtime* volatile runtime = &ProcessRuntime::start({.spill = false}, language);
+  static Runtime* volatile runtime = &ProcessRuntime::start({.spill = false}, program);
   churn(
       state, [](Bytes size) { return runtime->allocate(size); },
       [](void* block) { runtime->free(block); });

@@ -4,6 +4,7 @@
 #include "frames.hpp"
 
 #include <map>
+#include <unordered_map>
 
 namespace nb = nanobind;
 
@@ -27,6 +28,13 @@ PyObject* outputs_in(PyObject* globals) {
   return outputs != nullptr && PyDict_Check(outputs) ? outputs : nullptr;
 }
 
+/// IPython's shell, from which nearly everything can be reached. Null outside a notebook.
+PyObject* shell_of(PyObject* globals) {
+  PyObject* const getter =
+      outputs_in(globals) != nullptr ? PyDict_GetItemString(globals, "get_ipython") : nullptr;
+  return getter != nullptr && PyMethod_Check(getter) ? PyMethod_GET_SELF(getter) : nullptr;
+}
+
 /// `_`, `__`, `___` and `_12`.
 bool names_an_output(std::string_view name) {
   return name.starts_with('_') &&
@@ -44,6 +52,18 @@ bool is_defined_in(PyObject* type, PyObject* globals) {
   PyObject* const members = reinterpret_cast<PyTypeObject*>(type)->tp_dict;
   return members != nullptr && text_of(PyDict_GetItemString(members, "__module__")) ==
                                    text_of(PyDict_GetItemString(globals, "__name__"));
+}
+
+/// Thousands of modules are loaded, and each search asks about all of them.
+bool is_users_module(PyObject* globals) {
+  static auto* const verdicts = new std::unordered_map<PyObject*, bool>;
+  PyObject* const file = PyDict_GetItemString(globals, "__file__");
+  const auto [verdict, is_new] = verdicts->try_emplace(file);
+  if (is_new) {
+    Py_XINCREF(file); // Its address must not come to stand for another.
+    verdict->second = is_users_file(text_of(file));
+  }
+  return verdict->second;
 }
 
 void add_globals(ObjectWalk& walk, PyObject* globals) {
@@ -82,8 +102,7 @@ void add_variables(ObjectWalk& walk, bool of_users) {
   for (const auto [name, module] : nb::borrow<nb::dict>(PyImport_GetModuleDict())) {
     PyObject* const globals =
         PyModule_Check(module.ptr()) ? PyModule_GetDict(module.ptr()) : nullptr;
-    if (globals != nullptr && globals != main_globals() &&
-        is_users_file(text_of(PyDict_GetItemString(globals, "__file__"))) == of_users)
+    if (globals != nullptr && globals != main_globals() && is_users_module(globals) == of_users)
       add_once(globals);
   }
   for (auto scope = scopes.rbegin(); scope != scopes.rend(); ++scope)
@@ -119,6 +138,17 @@ void add_history(ObjectWalk& walk) {
     for (const auto [name, value] : nb::borrow<nb::dict>(main_globals()))
       if (names_an_output(text_of(name.ptr())))
         add_name(value.ptr(), text_of(name.ptr()));
+  }
+  // The shell has its own copy of those names, which clearing the outputs leaves behind.
+  if (PyObject* const shell = shell_of(main_globals())) {
+    walk.exclude(shell);
+    const nb::object attributes = attributes_of(shell);
+    PyObject* const hidden =
+        attributes ? PyDict_GetItemString(attributes.ptr(), "user_ns_hidden") : nullptr;
+    if (hidden != nullptr && PyDict_Check(hidden))
+      for (const auto [name, value] : nb::borrow<nb::dict>(hidden))
+        if (names_an_output(text_of(name.ptr())) && !positions.contains(value.ptr()))
+          add_name(value.ptr(), "IPython's copy of " + text_of(name.ptr()));
   }
   // The plain interpreter keeps its last result here.
   if (PyObject* const last = PyDict_GetItemString(PyEval_GetBuiltins(), "_"))

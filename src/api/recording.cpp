@@ -9,9 +9,11 @@ using Phase = trace::Collection::Phase;
 constexpr std::uint64_t kRecentNodes = 1U << 18U;
 
 /// A leak inside a function is gone by the end of the run, and a killed run has no end. So holders
-/// are also looked for when a line piles up and when live memory has doubled, within an allowance.
+/// are also looked for when a line piles up, and when live bytes or blocks have doubled. A search
+/// takes some milliseconds, and all of them stay within an allowance.
 constexpr Bytes kFirstSearchAt = 16 * kMiB;
-constexpr auto kSearchAllowance = 100ms;
+constexpr std::uint64_t kFirstSearchAtCount = 1024;
+constexpr auto kSearchAllowance = 300ms;
 constexpr int kSearchShare = 200;
 
 struct ThreadActivity {
@@ -28,7 +30,8 @@ thread_local ThreadActivity this_thread{};
 
 Recording::Recording(trace::Recorder& recorder, Arena& arena, Program& program)
     : recorder_(recorder), arena_(arena), program_(program),
-      node_stacks_(kRecentNodes * sizeof(std::uint64_t)), next_search_at_(kFirstSearchAt) {
+      node_stacks_(kRecentNodes * sizeof(std::uint64_t)), next_search_at_(kFirstSearchAt),
+      next_search_at_count_(kFirstSearchAtCount) {
   if (!node_stacks_)
     throw std::bad_alloc();
 }
@@ -76,7 +79,8 @@ void Recording::finish(std::span<const StorageUse> uses, GraphNode first_node,
     const GraphNode node{first_node.thread, first_node.sequence + count};
     entry_for(node).store(node.sequence << 32U | thread.stack, std::memory_order_relaxed);
   }
-  if (arena_.take_leak_alert() || recorder_.live() >= next_search_at_)
+  if (arena_.take_leak_alert() || recorder_.live() >= next_search_at_ ||
+      recorder_.live_count() >= next_search_at_count_)
     is_search_due_ = true;
   // A graph that is running backward is changing.
   if (is_search_due_.load(std::memory_order_relaxed) && !thread.is_in_backward) [[unlikely]]
@@ -89,6 +93,8 @@ void Recording::look_for_holders_if_due() {
   const auto start = Clock::now();
   if (spent_searching_ <= kSearchAllowance + (start - started_) / kSearchShare) {
     next_search_at_ = std::max<Bytes>(next_search_at_, 2 * recorder_.live());
+    next_search_at_count_ =
+        std::max<std::uint64_t>(next_search_at_count_, 2 * recorder_.live_count());
     is_search_due_ = false;
     if (const auto held =
             recorder_.is_open() ? program_.find_holders(Search::kQuick) : std::nullopt)

@@ -59,6 +59,7 @@ private:
   std::atomic<bool> is_search_due_ = false;
   std::atomic<bool> is_searching_ = false;
   std::atomic<Bytes> next_search_at_;
+  std::atomic<std::uint64_t> next_search_at_count_;
   Clock::duration spent_searching_{};
 };
 

@@ -12,7 +12,9 @@ using Clock = std::chrono::steady_clock;
 constexpr auto kPeriod = 10ms;
 constexpr auto kChildPeriod = 200ms;
 
-/// Reading a child's page tables takes milliseconds: at most one part in this many of the time.
+/// Reading a child's page tables takes milliseconds. Past this allowance, it gets one part in this
+/// many of the time.
+constexpr auto kChildAllowance = 300ms;
 constexpr int kChildShare = 100;
 
 constexpr Bytes kSmallestChange = kMiB;
@@ -75,14 +77,16 @@ void Sampler::sample_children() {
 
 void Sampler::work() {
   Clock::time_point next_children;
+  Clock::duration spent{};
   Lock lock(mutex_);
   while (!wake_.wait_for(lock, kPeriod, [&] { return is_stopping_; }) && recorder_.is_open()) {
     lock.unlock();
     sample_process(true);
     if (const auto start = Clock::now(); start >= next_children) {
       sample_children();
-      next_children =
-          start + std::max<Clock::duration>(kChildPeriod, (Clock::now() - start) * kChildShare);
+      const Clock::duration taken = Clock::now() - start;
+      spent += taken;
+      next_children = start + kChildPeriod + (spent > kChildAllowance ? taken * kChildShare : 0s);
     }
     lock.lock();
   }

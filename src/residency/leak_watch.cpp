@@ -48,7 +48,7 @@ void LeakWatch::note_death(const Tag& tag, Bytes size, bool were_uses_seen) {
 }
 
 bool LeakWatch::take_alert(Site& site) {
-  if (site.is_bulk || site.pile.passes() < site.next_alert)
+  if (site.is_bulk || site.blocks < site.next_alert)
     return false;
   site.next_alert *= 2;
   return true;

@@ -44,7 +44,7 @@ public:
   /// `were_uses_seen` is false if operators have not been announcing their operands.
   void note_death(const Tag& tag, Bytes size, bool were_uses_seen);
 
-  /// True when the site's pile is about to be a leak, and again each time that it doubles.
+  /// True when the site has nearly enough live blocks to be a leak, and each time that they double.
   [[nodiscard]] static bool take_alert(Site& site);
 
   /// Largest first, by the most that each has held at once.

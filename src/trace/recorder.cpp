@@ -50,6 +50,7 @@ void Recorder::allocate(Address block, Bytes size, StackId stack, Birth birth) {
   holders_.resize(std::max<std::size_t>(holders_.size(), slot + 1));
   holders_[slot] = kNoHolder;
   live_.store(live() + size, std::memory_order_relaxed);
+  live_count_.store(writer_.blocks().size(), std::memory_order_relaxed);
 }
 
 void Recorder::free(Address block) {
@@ -57,6 +58,7 @@ void Recorder::free(Address block) {
   introduce();
   if (const auto freed = writer_.free(block))
     live_.store(live() - freed->size, std::memory_order_relaxed);
+  live_count_.store(writer_.blocks().size(), std::memory_order_relaxed);
 }
 
 void Recorder::finish(std::span<const StorageUse> uses, bool made_graph) {

@@ -46,6 +46,9 @@ public:
 
   [[nodiscard]] std::vector<AddressRange> live_blocks();
   [[nodiscard]] Bytes live() const { return live_.load(std::memory_order_relaxed); }
+  [[nodiscard]] std::uint64_t live_count() const {
+    return live_count_.load(std::memory_order_relaxed);
+  }
 
   /// False once it is closed, or cannot write.
   [[nodiscard]] bool is_open();
@@ -60,6 +63,7 @@ private:
   std::mutex mutex_;
   Writer writer_;
   std::atomic<Bytes> live_ = 0;
+  std::atomic<std::uint64_t> live_count_ = 0;
   Clock::time_point time_ = Clock::now();
   const void* thread_ = nullptr;
   std::unordered_map<const void*, std::uint32_t> threads_;

@@ -38,8 +38,11 @@ def explained(cell):
     return cell("elbowroom.explain()")["text/plain"]
 
 
-def last_hint(text):
-    return text.splitlines()[-1].strip()
+def follow_advice(cell):
+    """Until there is none: replacing a traceback can leave garbage."""
+    for _ in range(2):
+        advice = [line[4:] for line in explained(cell).splitlines() if re.match(r" {4}\S", line)]
+        cell("\n".join(line for line in advice if "holder" not in line))
 
 
 def test_it_works_with_no_enable_and_finds_earlier_tensors(cell):
@@ -52,7 +55,7 @@ def test_outputs_are_named_and_its_advice_frees_them(cell):
     cell("del x")
     text = explained(cell)
     assert re.search(r"20 MiB +\d+% +Out\[\d+\].+ x = torch.ones\(5 << 20\)", text)
-    cell(last_hint(text))
+    follow_advice(cell)
     assert explained(cell).startswith("Tensors hold 12 MiB.")
 
 
@@ -60,7 +63,7 @@ def test_the_last_traceback_is_named_and_its_advice_frees_it(cell):
     cell("def fail():\n    big = torch.ones(7 << 20)\n    raise KeyError\nfail()")
     text = explained(cell)
     assert re.search(r"28 MiB +\d+% +the last traceback", text)
-    cell(last_hint(text))
+    follow_advice(cell)
     assert explained(cell).startswith("Tensors hold 12 MiB.")
 
 

@@ -69,7 +69,10 @@ def test_free_memory_that_a_request_could_not_use_is_fragmentation(tmp_path):
         event("segment_alloc", later, 3 * SIZE),
         event("alloc", later, 3 * SIZE, frames=KEPT),
     ]
-    segments = [segment(block(2 * SIZE, "inactive")), segment(block(3 * SIZE), address=later)]
+    segments = [
+        segment(block(2 * SIZE, "inactive"), device=1),
+        segment(block(3 * SIZE), address=later, device=1),
+    ]
     found = explained(tmp_path, snapshot(segments, [], events))
     assert places(found) == [("fragmentation", "/home/a/train.py", 12)]
     assert found["findings"][0]["bytes"] == 2 * SIZE

@@ -14,8 +14,16 @@ _COLUMNS = ("size", "share", "holder", "what", "made at")
 _CELL_FILE = re.compile(r"<ipython-input-(\d+)-\w+>|.*/ipykernel_\d+/\d+\.py")
 _OUTPUT = re.compile(r"Out\[\d+\]|_+\d*$")
 
-_FREE_OUTPUTS = "The notebook keeps every cell's result, in Out and in _. To free them:"
-_FREE_TRACEBACK = "The last error's traceback keeps the variables of its functions. To free them:"
+_FREE_OUTPUTS = (
+    "The notebook keeps every cell's result, in Out and in _. To free them:",
+    "%reset -f out\nget_ipython().user_ns_hidden.update(_='', __='', ___='')",
+)
+_FREE_LAST_RESULT = ("The interpreter keeps its last result in _. To replace it:", "0")
+_FREE_TRACEBACK = (
+    "The last error's traceback keeps the variables of its functions. To replace it:",
+    "1 / 0",
+)
+_FREE_GARBAGE = ("What no variable holds may be garbage. To free it:", "import gc; gc.collect()")
 
 
 class Holdings:
@@ -33,7 +41,7 @@ class Holdings:
             cells = zip(row, ">><<<", widths, strict=True)
             lines.append("".join(f"  {cell:{side}{width}}" for cell, side, width in cells).rstrip())
         for prose, code in self._hints:
-            lines += [prose, f"    {code}"] if code else [prose]
+            lines += [prose, *(f"    {line}" for line in code.splitlines())]
         return "\n".join(lines).replace("…", "...")
 
     def _repr_html_(self) -> str:
@@ -98,11 +106,13 @@ def _place(line: facts.Line) -> str:
 def _hints(inventory: facts.Inventory) -> Iterator[tuple[str, str]]:
     names = [name for holder in inventory["holders"] for name in (holder["name"], holder["also"])]
     names = [name.removeprefix("the autograd graph of ") for name in names]
-    if any(name.startswith("Out[") for name in names):
-        yield _FREE_OUTPUTS, "%reset -f out"
+    if any(name.startswith(("Out[", "IPython's copy")) for name in names):
+        yield _FREE_OUTPUTS
     elif any(_OUTPUT.match(name) for name in names):
-        yield "The interpreter keeps its last result in _. To free it, type:", "0"
+        yield _FREE_LAST_RESULT
     if "the last traceback" in names:
-        yield _FREE_TRACEBACK, "import sys, traceback; traceback.clear_frames(sys.last_traceback)"
+        yield _FREE_TRACEBACK
+    if any(not holder["name"] for holder in inventory["holders"]):
+        yield _FREE_GARBAGE
     for suspect in inventory["suspects"]:
         yield f"{printable(suspect)}.", ""

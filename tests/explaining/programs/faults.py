@@ -86,7 +86,7 @@ def every_epochs_weights():
     model, best = nn.Linear(1024, 2048), []
     for _ in range(STEPS):
         model(torch.ones(1, 1024)).sum().backward()
-        best.append(copy.deepcopy(model.state_dict()))  # growth: best
+        best.append(copy.deepcopy(model.state_dict()))  # growth
 
 
 def many_small_tensors():
