@@ -11,10 +11,12 @@ Role role_of(const TracedBlock& block, bool is_snapshot) {
   if (block.assigned != Role::kOther)
     return block.assigned;
   if (block.phase == Phase::kBackward) {
+    if (block.is_of_graph && block.is_saved)
+      return Role::kActivations;
     // A weight's gradient stays. One that is only passed on is read by the next node.
     if (block.outlived_stretch || (!block.was_read && !is_snapshot))
       return Role::kGradients;
-    return block.is_of_graph ? Role::kActivations : Role::kTemporaries;
+    return Role::kTemporaries;
   }
   if (block.was_updated && block.is_in_graph && !block.is_of_graph)
     return Role::kParameters;

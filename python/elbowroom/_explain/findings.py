@@ -159,7 +159,7 @@ def _growth_in_snapshot(finding: facts.Finding) -> _Words:
 
 def _hidden_temporary(finding: facts.Finding) -> _Words:
     figures, operator = finding["figures"], finding["operator"]
-    who = f"{operator}, in the backward pass of" if figures["in_backward"] else f"{operator} at"
+    who = f"{operator} in the backward pass of" if figures["in_backward"] else f"{operator} at"
     evidence = [
         f"It allocated {size(figures['peak'])} at once, and returned {size(figures['results'])}"
         + (f" and saved {size(figures['saved'])} for backward." if figures["saved"] else "."),
@@ -171,7 +171,7 @@ def _hidden_temporary(finding: facts.Finding) -> _Words:
         f"{who} {_at(finding)} holds {size(finding['bytes'])} of temporaries inside itself, for "
         f"{size(figures['operands'])} of inputs and {size(figures['results'])} of results.",
         evidence,
-        temporaries.fix_for(operator),
+        temporaries.fix_for(operator, bool(figures["in_backward"])),
     )
 
 

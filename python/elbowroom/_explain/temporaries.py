@@ -4,19 +4,20 @@ import re
 
 _FIXES = {
     r"matmul|bmm|linear|einsum": (
-        "A broadcast operand is copied for each item of the batch. Name the axes, or go in pieces:\n"
+        "The usual cause is a broadcast operand, which is copied for each item of the batch. "
+        "Name the axes, or go in pieces:\n"
         '    result = torch.einsum("abij,bjk->abik", a, b)\n'
         "    result = torch.cat([piece @ b for piece in a.split(8)])"
     ),
-    r".*conv.*": (
-        "The fallback kernel unfolds its whole batch, once for each element of the filter. "
+    r"_?conv.*": (
+        "The usual cause is the fallback kernel, which unfolds its whole batch. "
         "float32 has a direct kernel. If you need another type, go in pieces:\n"
         "    result = F.conv2d(images.float(), weight.float())\n"
         "    result = torch.cat([F.conv2d(piece, weight) for piece in images.split(1)])"
     ),
     r"(nan)?(sum|mean)|prod|cumsum|.*norm|std|var": (
-        "The input is converted or copied whole before it is reduced. Count a mask directly, "
-        "or reduce in pieces:\n"
+        "The usual cause is an input that is converted or copied whole before it is reduced. "
+        "Count a mask directly, or reduce in pieces:\n"
         "    count = mask.count_nonzero()\n"
         "    total = sum(piece.sum() for piece in x.flatten().split(1 << 20))"
     ),
@@ -34,7 +35,16 @@ _FIXES = {
 }
 
 
-def fix_for(operator: str) -> str:
+_IN_BACKWARD = (
+    "Temporaries grow with the batch, so run it in pieces, and let the gradients add up:\n"
+    "    for piece in batch.chunk(4):\n"
+    "        (compute_loss(piece) / 4).backward()"
+)
+
+
+def fix_for(operator: str, in_backward: bool) -> str:
+    if in_backward:
+        return _IN_BACKWARD
     for pattern, fix in _FIXES.items():
         if re.fullmatch(pattern, operator):
             return fix
