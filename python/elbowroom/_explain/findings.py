@@ -120,7 +120,7 @@ def _graph_kept(finding: facts.Finding) -> _Words:
     name = _variable(finding, "kept")
     holders = _holders(finding)
     return _Words(
-        f"{amount} is kept alive by {holders if _GRAPH_OF in holders else f'the graph of {holders}'}.",
+        f"{amount} is kept alive by {'' if _GRAPH_OF in holders else _GRAPH_OF}{holders}.",
         evidence,
         "Keep the value without its graph:\n"
         + (
@@ -231,7 +231,7 @@ def _graph_unused(finding: facts.Finding) -> _Words:
         f"Autograd graphs hold {size(finding['bytes'])} at once, most of it from {_at(finding)}, "
         "for a backward pass that never comes.",
         [
-            f"{counted(passes, 'backward pass', 'backward passes')} ran, and none used these tensors."
+            f"{counted(passes, 'backward pass', 'backward passes')} ran, and none used them."
             if passes
             else "The program never ran a backward pass."
         ],
