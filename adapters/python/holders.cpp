@@ -12,13 +12,14 @@ using analysis::Held;
 using trace::Holding;
 
 struct Limits {
-  std::size_t references;
+  ObjectWalk::Limits walk;
   std::size_t graph_nodes;
 };
 
-/// A reference costs some tens of nanoseconds to follow, and a graph node some microseconds.
-constexpr Limits kQuick{400'000, 5'000};
-constexpr Limits kThorough{20'000'000, 500'000};
+/// A graph node costs some microseconds and about 200 bytes. A thorough search may be for an
+/// out-of-memory error, when the machine has little to spare.
+constexpr Limits kQuick{{400'000, 100'000}, 5'000};
+constexpr Limits kThorough{{20'000'000, 400'000}, 100'000};
 
 bool is_something(const nb::object& object) {
   return object && !object.is_none();
@@ -28,11 +29,31 @@ nb::object attribute_or_null(nb::handle object, nb::handle name) {
   return result_or_null(PyObject_GetAttr(object.ptr(), name.ptr()));
 }
 
+destructor free_graph_node = nullptr;
+
+void free_graph_node_flatly(PyObject* node) {
+  PyObject_GC_UnTrack(node);
+  Py_TRASHCAN_BEGIN(node, free_graph_node_flatly);
+  free_graph_node(node);
+  Py_TRASHCAN_END;
+}
+
+/// A graph node that has been looked at keeps its Python object, and PyTorch frees a chain of such
+/// nodes by recursion, which overflows the stack at about 30,000. Python can defer the deep ones.
+/// Its own classes do so already.
+void free_without_recursion(PyTypeObject* type) {
+  if (PyType_HasFeature(type, Py_TPFLAGS_HEAPTYPE) != 0 || !PyType_IS_GC(type))
+    return;
+  free_graph_node = free_graph_node != nullptr ? free_graph_node : type->tp_dealloc;
+  if (type->tp_dealloc == free_graph_node)
+    type->tp_dealloc = free_graph_node_flatly;
+}
+
 /// One walk, through objects and then through the autograd graphs that their tensors keep.
 class Census {
 public:
   Census(TorchObjects& torch, Limits limits)
-      : walk(torch, limits.references), torch_(torch), nodes_left_(limits.graph_nodes),
+      : walk(torch, limits.walk), torch_(torch), nodes_left_(limits.graph_nodes),
         may_read_graphs_(!is_backward_running_elsewhere()) {}
 
   /// Follows the roots that have been added to `walk`. A storage is named for the first path.
@@ -143,6 +164,7 @@ private:
     const auto [entry, is_new] = saving_attributes_.try_emplace(type);
     if (!is_new)
       return entry->second;
+    free_without_recursion(type);
     for (const nb::handle base : nb::handle(type->tp_mro))
       if (PyObject* const members = reinterpret_cast<PyTypeObject*>(base.ptr())->tp_dict)
         for (const auto [key, member] : nb::borrow<nb::dict>(members))

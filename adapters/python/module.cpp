@@ -77,7 +77,7 @@ void start(const Options& options) {
 /// False if there was no trace to finish.
 bool finish_trace() {
   Recording* const recording = runtime().recording();
-  if (recording == nullptr || !recording->is_on())
+  if (recording == nullptr || recording->has_ended())
     return false;
   interpreter().collect_at_exit();
   (void)runtime().inventory();

@@ -4,6 +4,7 @@
 
 #include <structmember.h>
 
+#include <algorithm>
 #include <cstring>
 
 namespace nb = nanobind;
@@ -15,6 +16,8 @@ using trace::Role;
 
 constexpr std::string_view kAnyItem = "[…]";
 constexpr std::size_t kLongestName = 200;
+constexpr std::uint8_t kDeepestName = 32;
+constexpr Py_ssize_t kLongestLeaf = 16;
 
 /// An array is invisible to the collector, and may be all that holds a tensor.
 bool is_array(PyObject* object) {
@@ -24,6 +27,16 @@ bool is_array(PyObject* object) {
 bool is_collection(PyObject* object) {
   return PyList_Check(object) || PyTuple_Check(object) || PyAnySet_Check(object) ||
          std::strcmp(Py_TYPE(object)->tp_name, "collections.deque") == 0;
+}
+
+/// A data set may have millions of short lists of numbers and strings.
+bool is_leaf(PyObject* object) {
+  if ((!PyList_CheckExact(object) && !PyTuple_CheckExact(object)) || Py_SIZE(object) > kLongestLeaf)
+    return false;
+  PyObject** const items = PySequence_Fast_ITEMS(object);
+  return std::none_of(items, items + Py_SIZE(object), [](PyObject* item) {
+    return item != nullptr && (PyObject_IS_GC(item) != 0 || is_array(item));
+  });
 }
 
 bool is_text(nb::handle object, const char* text) {
@@ -58,8 +71,7 @@ std::string attribute_naming(PyObject* owner, PyObject* value) {
 
 } // namespace
 
-ObjectWalk::ObjectWalk(const TorchObjects& torch, std::size_t most_references)
-    : torch_(torch), references_left_(most_references) {
+ObjectWalk::ObjectWalk(const TorchObjects& torch, Limits limits) : torch_(torch), left_(limits) {
   PyObject* const modules = PyImport_GetModuleDict();
   exclude(modules);
   for (const auto [name, module] : nb::borrow<nb::dict>(modules))
@@ -88,7 +100,8 @@ void ObjectWalk::add_gradient(Index tensor, nb::handle gradient) {
 bool ObjectWalk::is_worth_visiting(PyObject* object, const Node* parent) const {
   if (PyObject_IS_GC(object) == 0)
     return is_array(object);
-  return !PyModule_Check(object) && (parent == nullptr || !PyType_Check(object));
+  return !PyModule_Check(object) && !is_leaf(object) &&
+         (parent == nullptr || !PyType_Check(object));
 }
 
 void ObjectWalk::reach(PyObject* object, Index parent, Index root, PyObject* key) {
@@ -99,9 +112,16 @@ void ObjectWalk::reach(PyObject* object, Index parent, Index root, PyObject* key
       torch_.is_module(object) ||
       (from != nullptr && from->is_in_model && (PyDict_Check(object) || torch_.is_tensor(object)));
   const auto index = static_cast<Index>(nodes_.size());
-  nodes_.push_back({nb::borrow(object), nb::borrow(key), parent, root, is_in_model, false});
-  is_in_model&& from != nullptr && from->is_in_model ? pending_.push_front(index)
-                                                     : pending_.push_back(index);
+  const bool is_deep = from != nullptr && from->depth == kDeepestName;
+  const auto depth =
+      static_cast<std::uint8_t>(from == nullptr ? 0 : from->depth + (is_deep ? 0 : 1));
+  nodes_.push_back({nb::borrow(object), nb::borrow(key), parent, root,
+                    is_deep ? from->named : index, depth, is_in_model, false});
+  left_.objects -= left_.objects > 0 && !torch_.is_tensor(object) ? 1 : 0;
+  if (is_in_model && from != nullptr && from->is_in_model)
+    pending_.push_front(index);
+  else
+    pending_.push_back(index);
 }
 
 void ObjectWalk::expand(Index index) {
@@ -113,8 +133,13 @@ void ObjectWalk::expand(Index index) {
     return;
   }
   // One huge container must leave something for the others.
-  std::size_t allowed = references_left_ / 2;
-  const auto may_follow = [&] { return allowed > 0 && (--allowed, --references_left_, true); };
+  const Limits spared{left_.references / 2, left_.objects / 2};
+  const auto may_follow = [&] {
+    if (left_.references <= spared.references || left_.objects <= spared.objects)
+      return false;
+    --left_.references;
+    return true;
+  };
   PyObject* key = nullptr;
   PyObject* value = nullptr;
   if (PyDict_Check(object))
@@ -179,7 +204,7 @@ ObjectWalk::Path ObjectWalk::path_to(Index index) const {
   if (root.hides_paths)
     return {root.name, root.is_graph ? Role::kActivations : Role::kOther, root.is_graph};
   std::vector<Index> chain;
-  for (Index at = index; at != kNoParent; at = nodes_[at].parent)
+  for (Index at = nodes_[index].named; at != kNoParent; at = nodes_[at].parent)
     chain.push_back(at);
 
   Path path{root.name, Role::kOther, false};

@@ -31,8 +31,12 @@ public:
     bool is_graph;
   };
 
-  /// It stops after following `most_references`.
-  ObjectWalk(const TorchObjects& torch, std::size_t most_references);
+  struct Limits {
+    std::size_t references; ///< each takes some tens of nanoseconds to follow
+    std::size_t objects;    ///< each takes 80 bytes outside the budget; tensors are not counted
+  };
+
+  ObjectWalk(const TorchObjects& torch, Limits limits);
 
   /// Keeps the walk out of an object.
   void exclude(PyObject* object) { seen_.insert(object); }
@@ -59,6 +63,8 @@ private:
     nanobind::object key; ///< if its parent is a dictionary
     Index parent;
     Index root;
+    Index named; ///< itself, or the ancestor that a deep object is named for
+    std::uint8_t depth;
     /// Such objects go first, so that a parameter is named for its model and not its optimizer.
     bool is_in_model;
     bool is_gradient;
@@ -71,7 +77,7 @@ private:
   [[nodiscard]] std::string step_to(Index index) const;
 
   const TorchObjects& torch_;
-  std::size_t references_left_;
+  Limits left_;
   std::vector<Root> roots_;
   std::deque<Node> nodes_;
   std::deque<Index> pending_;

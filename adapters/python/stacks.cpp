@@ -14,6 +14,8 @@ namespace {
 
 /// Origins are keyed by the addresses of modules, which a program may make without end.
 constexpr std::size_t kMostOrigins = 1U << 16U;
+/// Recursion can take new paths without end, and a frame costs about 200 bytes.
+constexpr std::size_t kMostFrames = 200'000;
 constexpr Bytes kLargestSourceFile = kMiB;
 constexpr std::size_t kLongestSourceLine = 240;
 
@@ -125,10 +127,14 @@ Origin Stacks::origin(PyThreadState* thread) {
   return origins_[site] = find_origin(frames, site);
 }
 
-Origin Stacks::find_origin(std::span<const RawFrame> frames, std::uint64_t site) {
+const RawFrame& Stacks::place_in(std::span<const RawFrame> frames) {
   const auto users = std::find_if(frames.begin(), frames.end(),
                                   [&](const RawFrame& frame) { return code_of(frame).is_users; });
-  const RawFrame& frame = users != frames.end() ? *users : frames.front();
+  return users != frames.end() ? *users : frames.front();
+}
+
+Origin Stacks::find_origin(std::span<const RawFrame> frames, std::uint64_t site) {
+  const RawFrame& frame = place_in(frames);
   const SourceLine found{code_of(frame).file, line_of(frame)};
   const SourceLine& line = lines_.try_emplace({found.file, found.line}, found).first->second;
   const auto active = std::find_if(frames.begin(), frames.end(), [&](const RawFrame& each) {
@@ -161,7 +167,10 @@ trace::StackId Stacks::stack(PyThreadState* thread, trace::Recorder& recorder, b
   const std::lock_guard lock(mutex_);
   drop_stale_caches();
   for (bool is_final = true; next != frames.now.rend(); ++next) {
-    stack = step_into(stack, *next, recorder);
+    const trace::StackId step = step_into(stack, *next, recorder, frame_count_ < kMostFrames);
+    if (step == 0)
+      return step_into(0, place_in(frames.now), recorder, true);
+    stack = step;
     // A module that has no name yet must be looked at again.
     is_final = is_final && (may_take_gil || next->first_argument == nullptr ||
                             modules_.find(next->first_argument) != nullptr);
@@ -196,20 +205,23 @@ void Stacks::name_new_modules(std::span<const RawFrame> frames, std::size_t chan
 }
 
 trace::StackId Stacks::step_into(trace::StackId caller, const RawFrame& frame,
-                                 trace::Recorder& recorder) {
+                                 trace::Recorder& recorder, bool may_be_new) {
   const std::string* const module =
       frame.first_argument != nullptr ? modules_.find(frame.first_argument) : nullptr;
-  const auto [entry, is_new] = steps_.try_emplace({caller, frame.instruction, frame.code, module});
-  if (is_new) {
-    const Code& code = code_of(frame);
-    const std::uint32_t line = line_of(frame);
-    entry->second =
-        recorder.frame(caller, {code.file, code.function, line, code.is_users, code.activity,
-                                module != nullptr ? std::string_view(*module) : "",
-                                code.is_users ? source_of(code.file, line) : "",
-                                static_cast<std::uint32_t>(frame.instruction)});
-  }
-  return entry->second;
+  const Step step{caller, frame.instruction, frame.code, module};
+  if (const auto found = steps_.find(step); found != steps_.end())
+    return found->second;
+  if (!may_be_new)
+    return 0;
+  const Code& code = code_of(frame);
+  const std::uint32_t line = line_of(frame);
+  const trace::StackId stack =
+      recorder.frame(caller, {code.file, code.function, line, code.is_users, code.activity,
+                              module != nullptr ? std::string_view(*module) : "",
+                              code.is_users ? source_of(code.file, line) : "",
+                              static_cast<std::uint32_t>(frame.instruction)});
+  frame_count_ = std::max<std::size_t>(frame_count_, stack);
+  return steps_[step] = stack;
 }
 
 std::string Stacks::source_of(const std::string& file, std::uint32_t line) {

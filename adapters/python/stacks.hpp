@@ -51,7 +51,11 @@ private:
   void drop_stale_caches();
   const Code& code_of(const RawFrame& frame);
   Origin find_origin(std::span<const RawFrame> frames, std::uint64_t site);
-  trace::StackId step_into(trace::StackId caller, const RawFrame& frame, trace::Recorder& recorder);
+  /// The innermost of the user's own frames, if there is one.
+  const RawFrame& place_in(std::span<const RawFrame> frames);
+  /// None for a step that has not been taken before, unless it `may_be_new`.
+  trace::StackId step_into(trace::StackId caller, const RawFrame& frame, trace::Recorder& recorder,
+                           bool may_be_new);
   std::string source_of(const std::string& file, std::uint32_t line);
 
   /// `frames` is innermost first.
@@ -64,6 +68,7 @@ private:
 
   std::mutex mutex_;
   std::uint64_t cached_generation_ = 0;
+  std::size_t frame_count_ = 0;
   std::unordered_map<const PyCodeObject*, Code> codes_;
   std::unordered_map<std::uint64_t, Origin> origins_;
   std::unordered_map<Step, trace::StackId, StepHash> steps_;

@@ -74,7 +74,8 @@ void Recording::finish(std::span<const StorageUse> uses, GraphNode first_node,
   ThreadActivity& thread = this_thread;
   if (!std::exchange(thread.is_in_operator, false) || !is_on())
     return;
-  recorder_.finish(uses, node_count != 0);
+  if (!recorder_.finish(uses, node_count != 0)) [[unlikely]]
+    is_on_ = false;
   for (std::uint64_t count = 0; count < std::min(node_count, kRecentNodes); ++count) {
     const GraphNode node{first_node.thread, first_node.sequence + count};
     entry_for(node).store(node.sequence << 32U | thread.stack, std::memory_order_relaxed);
@@ -155,7 +156,8 @@ void Recording::note_fork() {
 }
 
 void Recording::stop() {
-  if (!is_on_.exchange(false))
+  is_on_ = false;
+  if (has_ended_.exchange(true))
     return;
   program_.let_others_run([&] { sampler_.reset(); });
   recorder_.close();

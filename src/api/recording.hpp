@@ -11,8 +11,11 @@ public:
 
   [[nodiscard]] trace::Recorder& recorder() { return recorder_; }
 
-  /// False after `stop` or `abandon`, when every call here does nothing.
+  /// False once the trace has ended or cannot be written, when every call here does nothing.
   [[nodiscard]] bool is_on() const { return is_on_.load(std::memory_order_relaxed); }
+
+  /// By `stop` or `abandon`.
+  [[nodiscard]] bool has_ended() const { return has_ended_; }
 
   /// Once the framework is loaded, so that loading it does not count as growth.
   void start_sampling();
@@ -38,7 +41,10 @@ public:
   void stop();
 
   /// In a forked child, which must not touch the parent's trace.
-  void abandon() { is_on_ = false; }
+  void abandon() {
+    is_on_ = false;
+    has_ended_ = true;
+  }
 
 private:
   using Clock = std::chrono::steady_clock;
@@ -50,6 +56,7 @@ private:
   Arena& arena_;
   Program& program_;
   std::atomic<bool> is_on_ = true;
+  std::atomic<bool> has_ended_ = false;
   std::optional<Sampler> sampler_;
 
   /// For recent graph nodes: the low half of the sequence number, and the stack that made it.

@@ -20,7 +20,8 @@ Presence decode(std::uint64_t entry) {
 } // namespace
 
 PageInspector::PageInspector(bool use_pagemap)
-    : pagemap_(use_pagemap ? ::open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC) : -1) {}
+    : pagemap_(Descriptor(use_pagemap ? ::open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC) : -1)
+                   .guarded()) {}
 
 std::optional<std::vector<Presence>> PageInspector::inspect(AddressRange range) const {
   if (!pagemap_)

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
@@ -11,8 +12,26 @@
 namespace elbowroom {
 
 Descriptor::~Descriptor() {
-  if (number_ >= 0)
+  if (get() >= 0)
     ::close(number_);
+}
+
+Descriptor Descriptor::guarded() && {
+  constexpr int kOutOfTheWay = 900;
+  if (number_ < 0)
+    return {};
+  Descriptor moved(::fcntl(number_, F_DUPFD_CLOEXEC, kOutOfTheWay));
+  if (!moved)
+    moved = std::move(*this);
+  moved.identity_ = moved.identify();
+  return moved;
+}
+
+std::optional<Descriptor::Identity> Descriptor::identify() const {
+  struct stat status {};
+  if (::fstat(number_, &status) != 0)
+    return std::nullopt;
+  return Identity{status.st_dev, status.st_ino};
 }
 
 ScratchMapping::ScratchMapping(Bytes size) {

@@ -13,18 +13,30 @@ class Descriptor {
 public:
   Descriptor() = default;
   explicit Descriptor(int number) : number_(number) {}
-  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  Descriptor(Descriptor&& other) noexcept
+      : number_(std::exchange(other.number_, -1)), identity_(other.identity_) {}
   Descriptor& operator=(Descriptor&& other) noexcept {
     std::swap(number_, other.number_);
+    std::swap(identity_, other.identity_);
     return *this;
   }
   ~Descriptor();
 
-  [[nodiscard]] int get() const { return number_; }
+  /// For one that stays open while the program runs, which may close every number, as a daemon
+  /// does, and open files of its own under them. It moves out of the way, and from then on `get`
+  /// costs a system call and gives -1 unless the number still stands for the same file.
+  [[nodiscard]] Descriptor guarded() &&;
+
+  [[nodiscard]] int get() const { return identity_ && identify() != identity_ ? -1 : number_; }
   explicit operator bool() const { return number_ >= 0; }
 
 private:
+  using Identity = std::pair<std::uint64_t, std::uint64_t>; ///< device and inode
+
+  [[nodiscard]] std::optional<Identity> identify() const;
+
   int number_ = -1;
+  std::optional<Identity> identity_;
 };
 
 /// Owns private anonymous memory, which costs nothing until it is touched and starts as zeros.

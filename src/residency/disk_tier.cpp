@@ -82,7 +82,7 @@ DiskTier::DiskTier(HostPages& pages, HostFeatures features, SpillSettings settin
       buffers_(features.huge_pages), file_(std::move(settings), features.direct_io) {}
 
 void DiskTier::evict(std::span<Transfer> run) {
-  if (!may_replace(run))
+  if (!file_.is_open() || !may_replace(run))
     return;
   const Freeze freeze(run, file_);
   if (freeze)

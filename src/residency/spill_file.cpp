@@ -20,7 +20,7 @@ Descriptor create(const std::string& folder) {
   if (!file)
     throw std::invalid_argument("cannot create a spill file in '" + folder +
                                 "': " + error_text(errno));
-  return file;
+  return std::move(file).guarded();
 }
 
 /// Drops the first `count` bytes from a list of buffers.
@@ -37,6 +37,13 @@ void consume(std::span<iovec>& buffers, Bytes count) {
 SpillFile::SpillFile(SpillSettings settings, bool direct_io)
     : settings_(std::move(settings)), file_(create(settings_.folder)),
       direct_(direct_io && enable_direct_io(file_)), slots_(file_, settings_.limit) {}
+
+bool SpillFile::is_open() {
+  if (file_.get() >= 0)
+    return true;
+  errno = EBADF;
+  return fail("using the spill file, which the program has closed,");
+}
 
 bool SpillFile::write(std::span<const Piece> pieces) {
   return copy(pieces, Direction::kOut);

@@ -30,6 +30,9 @@ public:
     return SpillSlots::offset_of(slot) + page.begin % kPageSize;
   }
 
+  /// False, with the trouble, once the program has closed the file. What is mapped stays right.
+  [[nodiscard]] bool is_open();
+
   /// All or nothing, in as few calls as the offsets allow.
   [[nodiscard]] bool write(std::span<const Piece> pieces);
   [[nodiscard]] bool read(std::span<const Piece> pieces);

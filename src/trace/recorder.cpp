@@ -61,7 +61,7 @@ void Recorder::free(Address block) {
   live_count_.store(writer_.blocks().size(), std::memory_order_relaxed);
 }
 
-void Recorder::finish(std::span<const StorageUse> uses, bool made_graph) {
+bool Recorder::finish(std::span<const StorageUse> uses, bool made_graph) {
   const std::lock_guard lock(mutex_);
   finish_.made_graph = made_graph;
   finish_.untracked_operands = 0;
@@ -74,6 +74,7 @@ void Recorder::finish(std::span<const StorageUse> uses, bool made_graph) {
   }
   introduce();
   writer_.write(finish_);
+  return writer_.is_open();
 }
 
 void Recorder::expose(Address block) {

@@ -24,7 +24,8 @@ public:
   /// Call it before the address can be used again.
   void free(Address block);
 
-  void finish(std::span<const StorageUse> uses, bool made_graph);
+  /// Returns `is_open()`.
+  bool finish(std::span<const StorageUse> uses, bool made_graph);
   void expose(Address block);
   void assign(Address block, Role role, std::string_view module);
 

@@ -39,7 +39,7 @@ bool exceeds_file_limit(Bytes size) {
 } // namespace
 
 TraceFile::TraceFile(Descriptor file, Complain complain)
-    : file_(std::move(file)), complain_(std::move(complain)) {
+    : file_(std::move(file).guarded()), complain_(std::move(complain)) {
   header_ = static_cast<Header*>(map(0, sizeof(Header)));
   if (header_ == nullptr) {
     give_up(error_text(errno));

@@ -111,3 +111,50 @@ def test_a_bad_output_is_refused_before_the_run(shell, flags, cause):
     result = shell.run(*flags, "plain.py")
     assert_refused(result, cause)
     assert (result.stdout, script.read_text()) == ("", "print('ran')")
+
+
+DAEMON = """
+    import os, torch
+    kept = [torch.full((1 << 20,), float(index)) for index in range(16)]
+    numbers = [int(name) for name in os.listdir("/proc/self/fd") if int(name) > 2]
+    own = os.open("own.bin", os.O_RDWR | os.O_CREAT)
+    os.write(own, b"A" * (80 << 20))
+    for number in numbers:
+        os.dup2(own, number)
+    print([each.numpy().mean() for each in kept] == list(range(16)))
+    try:
+        kept += [torch.ones(1 << 20) for _ in range(16)]
+    except torch.OutOfMemoryError as error:
+        print("the program has closed" in str(error))
+    del kept
+    for _ in range(60_000):
+        torch.ones(1)
+    """
+
+
+def test_files_that_take_over_our_descriptors_are_left_alone(shell):
+    shell.write("daemon.py", DAEMON)
+    result = shell.run("--budget=32M", "--trace=run.trace", "daemon.py")
+    assert output(result).split() == ["True", "True"]
+    assert "goes on unrecorded" in result.stderr
+    is_intact = (shell.folder / "own.bin").read_bytes() == b"A" * (80 << 20)
+    assert is_intact
+
+
+RECURSIVE = """
+    import random, torch
+    def descend(depth):
+        if depth == 0:
+            return torch.ones(1)
+        return descend(depth - 1) if random.random() < 0.5 else descend(depth - 1)
+    random.seed(0)
+    for _ in range(30_000):
+        descend(60)
+    """
+
+
+def test_ever_new_stacks_cost_bounded_room_and_keep_their_line(shell):
+    shell.write("recursive.py", RECURSIVE)
+    output(shell.run("--trace=run.trace", "recursive.py"))
+    assert (shell.folder / "run.trace").stat().st_size < 4 * MIB
+    assert [(each["line"], each["calls"]) for each in explain(shell)["results"]] == [(5, 30_000)]

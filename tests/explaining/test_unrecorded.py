@@ -55,3 +55,36 @@ def test_spilling_alone_is_no_leak(shell):
     output(result)
     assert "a day at this rate" in result.stderr
     assert "leak" not in result.stderr
+
+
+AWKWARD = """
+    import resource, torch
+
+    def fail():
+        try:
+            torch.ones(1 << 28)
+        except torch.OutOfMemoryError as error:
+            return str(error)
+
+    class Step:
+        def __init__(self, previous):
+            self.previous, self.state = previous, torch.zeros(64)
+
+    weight, total, last = torch.ones(1, requires_grad=True), 0, None
+    for _ in range(60_000):
+        total, last = total + weight * 2, Step(last)
+    print("last.previous" in fail())
+    total = None
+
+    data = [{"tokens": [index]} for index in range(1_500_000)]
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    fail()
+    print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) >> 10)
+    """
+
+
+def test_the_post_mortem_copes_with_long_graphs_long_chains_and_many_objects(shell):
+    shell.write("awkward.py", AWKWARD)
+    is_named, growth_mib = output(shell.run("--budget=256M", "awkward.py")).split()
+    assert is_named == "True"
+    assert int(growth_mib) < 64
