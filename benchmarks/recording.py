@@ -2,11 +2,14 @@
 
 .venv/bin/python benchmarks/recording.py
 .venv/bin/python benchmarks/recording.py --events 10000000
+.venv/bin/python benchmarks/recording.py --workload benchmarks/workloads/gpt.py
 """
 
 import argparse
 import json
 import os
+import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -74,6 +77,21 @@ def measure_recording(trace: Path) -> None:
         )
 
 
+def measure_workload(trace: Path, workload: str) -> None:
+    """The two take turns to go first."""
+    seconds: dict[bool, list[float]] = {False: [], True: []}
+    for is_recorded in [False, True, True, False] * 2:
+        command = [*ELBOWROOM, "run", *(["--trace", str(trace)] if is_recorded else []), workload]
+        printed = subprocess.run(command, capture_output=True, check=True).stdout
+        seconds[is_recorded].append(json.loads(printed.splitlines()[-1])["total_s"])
+    ratio = statistics.median(seconds[True]) / statistics.median(seconds[False])
+    events = count_events(trace)
+    print(
+        f"{ratio:.3f}x the time, of {seconds[True]} against {seconds[False]}; "
+        f"{events:,} events of {trace.stat().st_size / events:.1f} bytes"
+    )
+
+
 def measure_explaining(trace: Path, events: int) -> None:
     run("training", 1, "--trace", str(trace))
     run("training", events // count_events(trace) * 102 // 100 + 1, "--trace", str(trace))
@@ -90,8 +108,6 @@ def measure_explaining(trace: Path, events: int) -> None:
 
 
 def time_to_open(report: Path) -> float:
-    import shutil
-
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
@@ -103,8 +119,9 @@ def time_to_open(report: Path) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser()
+    parser = argparse.ArgumentParser(allow_abbrev=False)
     parser.add_argument("--events", type=int, help="explain a trace of this many events")
+    parser.add_argument("--workload", help="time this program, recorded and not")
     parser.add_argument("--work", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.work:
@@ -114,6 +131,8 @@ def main() -> None:
         trace = Path(folder, "run.trace")
         if options.events:
             measure_explaining(trace, options.events)
+        elif options.workload:
+            measure_workload(trace, options.workload)
         else:
             measure_recording(trace)
 

@@ -23,6 +23,7 @@ constexpr std::array kSigns{
     Sign{"/torch/nn/modules/module.py", "_apply", Activity::kMakingParameters},
     Sign{"/torch/nn/modules/module.py", "_call_impl", Activity::kForward},
     Sign{"/torch/serialization.py", "", Activity::kLoading},
+    Sign{"/torch/_tensor_str.py", "", Activity::kLoading},
     Sign{"/safetensors/", "", Activity::kLoading},
     Sign{"/transformers/modeling_utils.py", "from_pretrained", Activity::kLoading},
     Sign{"/copy.py", "deepcopy", Activity::kLoading},

@@ -64,15 +64,23 @@ public:
     } while (enter_next_graph());
   }
 
+  std::vector<Held> take() {
+    std::vector<Held> found;
+    found.reserve(held.size());
+    for (auto& [address, storage] : held)
+      found.push_back(std::move(storage));
+    return found;
+  }
+
   ObjectWalk walk;
   std::unordered_map<Address, Held> held;
 
 private:
   void note_tensor(ObjectWalk::Index index) {
     const nb::handle tensor = walk.object(index);
-    const TensorFacts facts = torch_.facts_of(tensor);
-    if (!facts.storage.empty())
-      note_storage(index, facts);
+    for (const TensorFacts& facts : torch_.storages_of(tensor))
+      if (!facts.storage.empty())
+        note_storage(index, facts);
     if (!may_read_graphs_)
       return;
     // Asking a view for its graph may rebuild it. Its base has all that it keeps.
@@ -114,7 +122,7 @@ private:
     for (const auto& [sequence, node, tensor] : graphs) {
       if (seen_nodes_.contains(node.ptr()) || nodes_left_ == 0)
         continue;
-      const ObjectWalk::Path path = walk.path_to(tensor);
+      const ObjectWalk::Path path = walk.path_to(tensor, ObjectWalk::Naming::kInFull);
       follow_graph(node, walk.add_root({(path.is_graph ? "" : "the autograd graph of ") + path.name,
                                         "", true, true}));
     }
@@ -208,11 +216,24 @@ std::vector<Held> search_for_holders(TorchObjects& torch, Search search) {
     add_libraries_variables(program.walk);
     program.run();
   }
-  std::vector<Held> found;
-  found.reserve(program.held.size());
-  for (auto& [address, held] : program.held)
-    found.push_back(std::move(held));
-  return found;
+  return program.take();
+}
+
+std::vector<Held> search_garbage(TorchObjects& torch, nb::handle garbage) {
+  const Undisturbed undisturbed;
+  const TorchObjects::Unhooked unhooked(torch);
+  Census census(torch, kThorough);
+  // An instance of a class says more than the dictionaries and cells around it.
+  for (const bool of_classes : {true, false}) {
+    for (const nb::handle object : garbage) {
+      PyTypeObject* const type = Py_TYPE(object.ptr());
+      const bool is_instance = PyType_HasFeature(type, Py_TPFLAGS_HEAPTYPE) != 0;
+      if (is_instance == of_classes && !torch.is_tensor(object) && !PyType_Check(object.ptr()))
+        add_garbage(census.walk, object);
+    }
+    census.run();
+  }
+  return census.take();
 }
 
 } // namespace elbowroom

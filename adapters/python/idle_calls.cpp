@@ -13,7 +13,7 @@ std::uint32_t contiguous_name = 0;
 PyCFunctionWithKeywords original = nullptr;
 
 void record_as_view(PyObject* tensor) noexcept {
-  const TensorFacts facts = objects->facts_of(tensor);
+  const TensorFacts facts = objects->storages_of(tensor)[0];
   if (facts.storage.empty())
     return;
   const StorageUse use{facts.storage.begin, facts.storage.size(), facts.size, Access::kViewed};

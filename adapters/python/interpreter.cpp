@@ -30,8 +30,28 @@ bool Interpreter::collect(Collection kind) {
                        Phase::kByArena);
 }
 
-void Interpreter::collect_at_exit() {
+void Interpreter::collect_at_exit(Recording& recording) {
+  try {
+    name_garbage(recording);
+  } catch (const std::exception&) {
+    // A cycle is then reported without its holder.
+    PyErr_Clear();
+  }
   run_collector(kAllGenerations, Phase::kAtExit);
+}
+
+/// With `DEBUG_SAVEALL` the collector lists what it would have freed.
+void Interpreter::name_garbage(Recording& recording) {
+  const nb::module_ gc = nb::module_::import_("gc");
+  const nb::object garbage = gc.attr("garbage");
+  if (!torch_ || nb::cast<int>(gc.attr("get_debug")()) != 0 || nb::len(garbage) != 0)
+    return;
+  gc.attr("set_debug")(gc.attr("DEBUG_SAVEALL"));
+  run_collector(kAllGenerations, Phase::kAtExit);
+  gc.attr("set_debug")(0);
+  const nb::object found = garbage.attr("copy")();
+  garbage.attr("clear")();
+  recording.note_garbage(search_garbage(*torch_, found));
 }
 
 bool Interpreter::run_collector(int generation, Phase cause) {

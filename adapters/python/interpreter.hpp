@@ -22,8 +22,8 @@ public:
   /// Tells `recording` whenever the garbage collector runs.
   void report_collections(Recording& recording);
 
-  /// A last full collection, which the trace marks as that.
-  void collect_at_exit();
+  /// A last full collection, which the trace marks as that. It is told what held the garbage.
+  void collect_at_exit(Recording& recording);
 
   /// Makes no more calls into Python, which is about to shut down.
   void detach() { is_attached_ = false; }
@@ -31,6 +31,7 @@ public:
 private:
   /// Null for a thread that must not call into Python.
   [[nodiscard]] PyThreadState* this_thread() const;
+  void name_garbage(Recording& recording);
   bool run_collector(int generation, trace::Collection::Phase cause);
 
   std::atomic<bool> is_attached_ = true;

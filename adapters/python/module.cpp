@@ -79,7 +79,7 @@ bool finish_trace() {
   Recording* const recording = runtime().recording();
   if (recording == nullptr || recording->has_ended())
     return false;
-  interpreter().collect_at_exit();
+  interpreter().collect_at_exit(*recording);
   (void)runtime().inventory();
   recording->stop();
   return true;

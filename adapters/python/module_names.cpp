@@ -40,7 +40,8 @@ void ModuleNames::learn(PyObject* module, const std::string* caller, TorchObject
     for (const char* const attribute : {"_parameters", "_buffers"})
       for_members(each, attribute, [&](PyObject* /*key*/, PyObject* tensor) {
         if (torch.is_tensor(tensor))
-          recorder.assign(torch.facts_of(tensor).storage.begin, trace::Role::kParameters, name);
+          for (const TensorFacts& facts : torch.storages_of(tensor))
+            recorder.assign(facts.storage.begin, trace::Role::kParameters, name);
       });
     // A wrapper that a forward pass makes around its layers does not rename them.
     for_members(each, "_modules", [&](PyObject* key, PyObject* child) {

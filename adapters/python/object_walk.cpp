@@ -50,6 +50,12 @@ bool holds_weights(nb::handle key) {
 
 /// The attribute or slot of `owner` that is `value`, as ".name". Empty if there is none.
 std::string attribute_naming(PyObject* owner, PyObject* value) {
+  if (PyFunction_Check(owner) && value == PyFunction_GET_DEFAULTS(owner))
+    return ".__defaults__";
+  if (PyFunction_Check(owner) && value == PyFunction_GET_CLOSURE(owner))
+    return ".__closure__";
+  if (std::strcmp(Py_TYPE(owner)->tp_name, "functools._lru_cache_wrapper") == 0)
+    return "'s cache";
   if (PyFrame_Check(owner)) {
     for (const auto& [name, variable] : scope_of(reinterpret_cast<PyFrameObject*>(owner)).variables)
       if (variable == value)
@@ -176,9 +182,13 @@ std::optional<ObjectWalk::Index> ObjectWalk::next_tensor() {
 /// Whether a dictionary's keys read as attributes: an object's own, or a module's layers.
 bool ObjectWalk::is_attributes(Index index) const {
   const Node& node = nodes_[index];
-  if (node.parent == kNoParent || is_text(node.key, "_modules"))
+  if (node.parent == kNoParent || is_text(node.key, "_modules") || holds_weights(node.key))
     return node.parent != kNoParent;
   const nb::handle owner = nodes_[node.parent].object;
+  if (const std::string name =
+          torch_.is_module(owner) ? attribute_naming(owner.ptr(), node.object.ptr()) : "";
+      name == "._modules" || name == "._parameters" || name == "._buffers")
+    return true;
   return PyType_Check(owner.ptr()) || attributes_of(owner).is(node.object);
 }
 
@@ -189,8 +199,10 @@ std::string ObjectWalk::step_to(Index index) const {
   if (node.is_gradient)
     return ".grad";
   if (node.key && PyUnicode_Check(node.key.ptr())) {
-    if (is_attributes(node.parent))
-      return "." + text_of(node.key.ptr());
+    // The layers of a sequence have numbers for names.
+    if (const std::string name = text_of(node.key.ptr()); is_attributes(node.parent))
+      return name.find_first_not_of("0123456789") == std::string::npos ? "[" + name + "]"
+                                                                       : "." + name;
     if (PyUnicode_CHECK_INTERNED(node.key.ptr()) != 0)
       return "['" + text_of(node.key.ptr()) + "']";
   }
@@ -199,7 +211,7 @@ std::string ObjectWalk::step_to(Index index) const {
   return attribute_naming(owner, node.object.ptr());
 }
 
-ObjectWalk::Path ObjectWalk::path_to(Index index) const {
+ObjectWalk::Path ObjectWalk::path_to(Index index, Naming naming) const {
   const Root& root = roots_[nodes_[index].root];
   if (root.hides_paths)
     return {root.name, root.is_graph ? Role::kActivations : Role::kOther, root.is_graph};
@@ -215,6 +227,8 @@ ObjectWalk::Path ObjectWalk::path_to(Index index) const {
     std::string step = node.parent != kNoParent ? step_to(*at) : "";
     if (step == "._parameters" || step == "._buffers" || holds_weights(node.key)) {
       path.role = Role::kParameters;
+      if (naming == Naming::kInFull)
+        continue;
       path.name.resize(std::min(model_name_size, path.name.size()));
       break;
     }

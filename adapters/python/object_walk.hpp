@@ -26,7 +26,7 @@ public:
   };
 
   struct Path {
-    std::string name; ///< such as `self.history[…]`; a model's tensors are all named for the model
+    std::string name; ///< such as `self.history[…]`
     trace::Role role;
     bool is_graph;
   };
@@ -53,7 +53,10 @@ public:
 
   [[nodiscard]] nanobind::handle object(Index index) const { return nodes_[index].object; }
   [[nodiscard]] bool is_in_graph(Index index) const { return roots_[nodes_[index].root].is_graph; }
-  [[nodiscard]] Path path_to(Index index) const;
+
+  /// A model's many tensors are all named for the model, unless they are named in full.
+  enum class Naming : std::uint8_t { kByModel, kInFull };
+  [[nodiscard]] Path path_to(Index index, Naming naming = Naming::kByModel) const;
 
 private:
   static constexpr Index kNoParent = UINT32_MAX;

@@ -81,6 +81,12 @@ void add_globals(ObjectWalk& walk, PyObject* globals) {
   }
 }
 
+void add_scope(ObjectWalk& walk, const Scope& scope, const std::string& remark) {
+  const std::string where = " in " + text_of(scope.code->co_name) + "()" + remark;
+  for (const auto& [name, value] : scope.variables)
+    walk.add(walk.add_root({text_of(name), where}), value);
+}
+
 /// Globals go first: a function's variable is often just another name for one.
 void add_variables(ObjectWalk& walk, bool of_users) {
   std::vector<Scope> scopes;
@@ -106,9 +112,7 @@ void add_variables(ObjectWalk& walk, bool of_users) {
       add_once(globals);
   }
   for (auto scope = scopes.rbegin(); scope != scopes.rend(); ++scope)
-    for (const auto& [name, value] : scope->variables)
-      walk.add(walk.add_root({text_of(name), " in " + text_of(scope->code->co_name) + "()"}),
-               value);
+    add_scope(walk, *scope, "");
 }
 
 } // namespace
@@ -151,15 +155,32 @@ void add_history(ObjectWalk& walk) {
           add_name(value.ptr(), "IPython's copy of " + text_of(name.ptr()));
   }
   // The plain interpreter keeps its last result here.
-  if (PyObject* const last = PyDict_GetItemString(PyEval_GetBuiltins(), "_"))
-    if (!positions.contains(last))
-      add_name(last, "_");
+  if (PyObject* const result = PyDict_GetItemString(PyEval_GetBuiltins(), "_"))
+    if (!positions.contains(result))
+      add_name(result, "_");
   for (const auto& [value, name] : outputs)
     walk.add(walk.add_root({name, "", false, true}), value);
 
+  PyObject* last = PySys_GetObject("last_traceback");
+  for (; last != nullptr && PyTraceBack_Check(last);
+       last = reinterpret_cast<PyObject*>(reinterpret_cast<PyTracebackObject*>(last)->tb_next))
+    if (const Scope scope = scope_of(reinterpret_cast<PyTracebackObject*>(last)->tb_frame);
+        scope.code != nullptr && is_users_file(text_of(scope.code->co_filename)))
+      add_scope(walk, scope, ", which the last traceback keeps");
   const ObjectWalk::Index traceback = walk.add_root({"the last traceback", "", false, true});
   for (const char* const name : {"last_traceback", "last_value"})
     walk.add(traceback, PySys_GetObject(name));
+}
+
+void add_garbage(ObjectWalk& walk, nb::handle object) {
+  PyObject* const raw = object.ptr();
+  if (PyFunction_Check(raw))
+    walk.add(walk.add_root({"the closure of " +
+                                text_of(reinterpret_cast<PyFunctionObject*>(raw)->func_name) + "()",
+                            "", false, true}),
+             object);
+  else if (!PyCell_Check(raw) && !PyTuple_Check(raw))
+    walk.add(walk.add_root({Py_TYPE(raw)->tp_name}), object);
 }
 
 bool is_backward_running_elsewhere() {

@@ -14,7 +14,7 @@ TorchObjects::TorchObjects(InspectTensor inspect) : inspect_(inspect) {
       nb::getattr(nb::getattr(module_, "_wrapped_call_impl", nb::none()), "__code__", nb::none());
 }
 
-TensorFacts TorchObjects::facts_of(nb::handle tensor) {
+TensorStorages TorchObjects::storages_of(nb::handle tensor) {
   const auto* const words = reinterpret_cast<void* const*>(tensor.ptr());
   if (implementation_word_ == 0) {
     const Unhooked unhooked(*this);
@@ -26,7 +26,7 @@ TensorFacts TorchObjects::facts_of(nb::handle tensor) {
   }
   const void* const implementation =
       implementation_word_ != 0 ? words[implementation_word_] : nullptr;
-  return implementation != nullptr ? inspect_(implementation) : TensorFacts{};
+  return implementation != nullptr ? inspect_(implementation) : TensorStorages{};
 }
 
 nb::object TorchObjects::property_of(nb::handle tensor, const char* name) const {

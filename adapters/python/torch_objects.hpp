@@ -23,7 +23,7 @@ public:
     return reinterpret_cast<PyCodeObject*>(module_call_.ptr());
   }
 
-  [[nodiscard]] TensorFacts facts_of(nanobind::handle tensor);
+  [[nodiscard]] TensorStorages storages_of(nanobind::handle tensor);
 
   /// One of the properties that every tensor has. A subclass's override is passed over. Call it
   /// within a `Unhooked`. Null if it fails.

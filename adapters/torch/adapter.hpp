@@ -21,6 +21,6 @@ void intercept_operators();
 void observe_operators(Observer& observer);
 
 /// `tensor` is a `c10::TensorImpl`.
-TensorFacts inspect_tensor(const void* tensor);
+TensorStorages inspect_tensor(const void* tensor);
 
 } // namespace elbowroom::torch_adapter

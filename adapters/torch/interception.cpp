@@ -180,6 +180,8 @@ KernelFunction unwrapped(const SafeKernel& safe) {
 /// A composite operator arrives in pieces, and has no kernel of its own to go on to.
 bool has_own_kernel(const c10::OperatorHandle& handle) {
   return handle.hasKernelForDispatchKey(DispatchKey::CPU) ||
+         handle.hasKernelForDispatchKey(DispatchKey::SparseCPU) ||
+         handle.hasKernelForDispatchKey(DispatchKey::SparseCsrCPU) ||
          handle.hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutograd) ||
          handle.hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutogradNonFunctional);
 }

@@ -94,6 +94,13 @@ const Operator* find_operator(ThreadCalls& thread, const at::RecordFunction& cal
   return schema ? &(thread.operators[name] = describe(*schema)) : nullptr;
 }
 
+template <class Visit>
+void for_dense_tensors(std::span<const c10::IValue> values, Visit visit) {
+  for_tensors(values, [&](const c10::TensorImpl& tensor, std::size_t position) {
+    for_parts(tensor, position, visit);
+  });
+}
+
 bool has_plain_sizes(const c10::TensorImpl& tensor) {
   return !tensor.is_python_dispatch() && !tensor.is_nested() && !tensor.is_meta() &&
          !tensor.has_symbolic_sizes_strides();
@@ -141,7 +148,7 @@ void count_users(std::vector<Argument>& arguments) {
 bool list_arguments(ThreadCalls& thread, std::span<const c10::IValue> inputs) {
   bool has_stand_in = false;
   bool records_graph = false;
-  for_tensors(inputs, [&](const c10::TensorImpl& tensor, std::size_t position) {
+  for_dense_tensors(inputs, [&](const c10::TensorImpl& tensor, std::size_t position) {
     if (&tensor == c10::UndefinedTensorImpl::singleton())
       return;
     c10::StorageImpl* const storage = host_storage(tensor);
@@ -214,7 +221,7 @@ void on_return(const at::RecordFunction& call, at::ObserverContext* /*context*/)
   if (thread->called != nullptr) {
     const std::uint64_t nodes = at::sequence_number::peek() - thread->next_node.sequence;
     thread->uses.clear();
-    for_tensors(call.outputs(), [&](const c10::TensorImpl& result, std::size_t /*position*/) {
+    for_dense_tensors(call.outputs(), [&](const c10::TensorImpl& result, std::size_t /*position*/) {
       list_result(*thread, result, nodes != 0);
     });
     for (const Argument& argument : thread->arguments) {
@@ -258,13 +265,17 @@ void observe_operators(Observer& target) {
                             .scopes({at::RecordScope::BACKWARD_FUNCTION}));
 }
 
-TensorFacts inspect_tensor(const void* pointer) {
-  const auto& tensor = *static_cast<const c10::TensorImpl*>(pointer);
-  c10::StorageImpl* const storage = host_storage(tensor);
-  if (storage == nullptr)
-    return {};
-  const StorageUse use = use_of(tensor, storage, Access::kRead);
-  return {AddressRange::sized(use.storage, use.storage_size), use.size};
+TensorStorages inspect_tensor(const void* tensor) {
+  TensorStorages storages{};
+  std::size_t count = 0;
+  for_parts(*static_cast<const c10::TensorImpl*>(tensor), 0,
+            [&](const c10::TensorImpl& part, std::size_t /*position*/) {
+              if (c10::StorageImpl* const storage = host_storage(part)) {
+                const StorageUse use = use_of(part, storage, Access::kRead);
+                storages[count++] = {AddressRange::sized(use.storage, use.storage_size), use.size};
+              }
+            });
+  return storages;
 }
 
 } // namespace elbowroom::torch_adapter

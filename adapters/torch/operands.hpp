@@ -37,10 +37,38 @@ inline AddressRange span_of(const c10::TensorImpl& tensor) {
   return {begin, std::min(whole.end, begin + static_cast<Bytes>(elements) * tensor.itemsize())};
 }
 
+/// The dense tensors that hold a sparse one's values and indices, and then nulls.
+using Parts = std::array<const c10::TensorImpl*, kMostStorages>;
+Parts parts_of_sparse(const c10::TensorImpl& tensor);
+
+inline bool is_sparse(const c10::TensorImpl& tensor) {
+  return tensor.is_sparse() || tensor.is_sparse_compressed();
+}
+
+/// Calls `visit(tensor, position)`, or for a sparse tensor the same for each of its parts.
+template <class Visit>
+void for_parts(const c10::TensorImpl& tensor, std::size_t position, Visit visit) {
+  constexpr std::size_t kNextPart = std::size_t{1} << 26U;
+  if (!is_sparse(tensor)) [[likely]]
+    return visit(tensor, position);
+  for (const c10::TensorImpl* const part : parts_of_sparse(tensor))
+    if (part != nullptr)
+      visit(*part, std::exchange(position, position + kNextPart));
+}
+
+/// A sparse tensor that cannot fit is left to page faults, as a mapped data set is.
 inline void add_operand(const c10::TensorImpl& tensor, std::size_t position,
                         std::vector<Operand>& operands) {
-  if (const AddressRange span = span_of(tensor); !span.empty())
-    operands.push_back({span, static_cast<std::uint32_t>(position)});
+  const std::size_t before = operands.size();
+  Bytes size = 0;
+  for_parts(tensor, position, [&](const c10::TensorImpl& part, std::size_t at) {
+    if (const AddressRange span = span_of(part); !span.empty()) {
+      operands.push_back({span, static_cast<std::uint32_t>(at)});
+      size += span.size();
+    }
+  });
+  if (is_sparse(tensor) && size > runtime->budget() / 4 * 3) [[unlikely]]
+    operands.resize(before);
 }
 
 /// Calls `visit(tensor, position)` for each tensor among `values` and in their lists.

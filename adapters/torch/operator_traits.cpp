@@ -10,18 +10,11 @@ namespace {
 constexpr std::string_view kNamespace = "aten::";
 
 /// Their schemas do not show that they leave their arguments' bytes alone.
-constexpr std::array<std::string_view, 12> kMetadataOnly{"_assert_tensor_metadata",
-                                                         "_fused_sdp_choice",
-                                                         "_has_same_storage_numel",
-                                                         "_lazy_clone",
-                                                         "_unsafe_view",
-                                                         "is_pinned",
-                                                         "is_same_size",
-                                                         "is_set_to",
-                                                         "record_stream",
-                                                         "set_",
-                                                         "unsafe_split",
-                                                         "unsafe_split_with_sizes"};
+constexpr auto kMetadataOnly = std::to_array<std::string_view>(
+    {"_assert_tensor_metadata", "_coalesced_", "_dimI", "_dimV", "_fused_sdp_choice",
+     "_has_same_storage_numel", "_lazy_clone", "_nnz", "_unsafe_view", "dense_dim", "is_coalesced",
+     "is_pinned", "is_same_size", "is_set_to", "record_stream", "set_", "sparse_dim",
+     "unsafe_split", "unsafe_split_with_sizes"});
 
 bool is_written(const c10::Argument& argument) {
   return argument.alias_info() != nullptr && argument.alias_info()->isWrite();

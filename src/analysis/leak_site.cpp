@@ -1,7 +1,5 @@
 #include "analysis/leak_site.hpp"
 
-#include "residency/pile.hpp"
-
 namespace elbowroom::analysis {
 
 using Kind = Finding::Kind;
@@ -18,14 +16,14 @@ void LeakSite::note_searches(std::uint64_t searches) {
     passes_at_search_ = passes_;
 }
 
-Stay LeakSite::note_birth(const Now& now) {
+Stay LeakSite::note_birth(const Now& now, Bytes size) {
   note_searches(now.searches);
   const bool leads = passes_ == 0 || now.epoch != latest_.epoch;
-  is_among_model_calls_ =
-      is_among_model_calls_ || (passes_ > 0 && now.model_calls != latest_.model_calls);
+  has_grown_since_revisit_ = revisits_ > 0;
+  alive_.add(size, leads);
   passes_ += leads ? 1 : 0;
   latest_ = now;
-  return {passes_, passes_, passes_, leads, false, false};
+  return {passes_, passes_, passes_, leads, false, false, false};
 }
 
 void LeakSite::note_use(Stay& stay, bool is_small) {
@@ -41,20 +39,39 @@ void LeakSite::note_extent(Stay& stay, bool is_small) const {
   stay.ends_as_small_view = is_small && (stay.ends_as_small_view || passes_ == stay.born);
 }
 
-void LeakSite::note_garbage(const Stay& stay, Bytes size, std::uint64_t own_collections) {
+bool LeakSite::note_exposure(Stay& stay, Bytes size) {
+  exposed_ += stay.is_exposed ? 0 : size;
+  stay.is_exposed = true;
+  return !std::exchange(is_exposed_, true);
+}
+
+/// Reads through an array are not seen. But joining the arrays, which is what most are kept for,
+/// makes the process grow by their size with no pass between.
+void LeakSite::note_outside(Bytes most_outside) {
+  if (alive_.passes() >= kPassesInLeak && is_significant(exposed_, 0) &&
+      most_outside >= latest_.most_outside + exposed_ / 2)
+    is_copied_out_ = true;
+}
+
+void LeakSite::note_garbage(const Stay& stay, const TracedBlock& block,
+                            std::uint64_t own_collections) {
   Garbage& garbage = evidence().garbage;
   if (std::exchange(garbage.epoch, own_collections) != own_collections)
     garbage.passes = garbage.bytes = 0;
   garbage.most_passes = std::max(garbage.most_passes, garbage.passes += stay.leads ? 1 : 0);
-  garbage.most_bytes = std::max(garbage.most_bytes, garbage.bytes += size);
+  garbage.most_bytes = std::max(garbage.most_bytes, garbage.bytes += block.size);
+  if (block.holder != 0)
+    garbage.holders.add(block.holder, block.size);
   garbage.stale_passes += stay.leads && passes_ >= stay.last_use + kPassesToStale ? 1 : 0;
 }
 
 void LeakSite::note_death(const Stay& stay, const Died& death, std::uint64_t searches,
                           std::uint64_t own_collections) {
   const TracedBlock& block = death.block;
+  alive_.remove(block.size, stay.leads);
+  exposed_ -= stay.is_exposed ? block.size : 0;
   if (death.collection != trace::Collection::Phase::kOver && !stay.was_revisited)
-    note_garbage(stay, block.size, own_collections);
+    note_garbage(stay, block, own_collections);
   if (passes_ < stay.last_large_use + kPassesToStale)
     return;
 
@@ -88,13 +105,15 @@ std::optional<Leak> LeakSite::verdict() const {
   // A holder that is itself in a cycle does not make its contents garbage while it is in use.
   if (seen.reachable <= seen.all / 2 &&
       std::max(garbage.most_passes, garbage.stale_passes) >= kPassesInLeak)
-    return Leak{Kind::kCycle, garbage.most_bytes, garbage.most_passes, 0, {}};
+    return Leak{Kind::kCycle, garbage.most_bytes, garbage.most_passes, 0, garbage.holders};
+  if (alive_.is_bounded())
+    return std::nullopt;
 
   const Votes& votes = seen.all > 0 ? seen : guessed;
   if (votes.hidden > votes.all / 2)
     return pile_up(Kind::kPinnedByView);
-  // Data that is prepared ahead, of which a short run uses only some.
-  if (!is_among_model_calls_ && revisits_ >= 2)
+  // The second is data that is prepared ahead, of which a short run uses only some.
+  if (is_copied_out_ || (revisits_ >= 2 && !has_grown_since_revisit_))
     return std::nullopt;
   return pile_up(votes.graph > votes.all / 2 ? Kind::kGraphKept : Kind::kGrowth);
 }

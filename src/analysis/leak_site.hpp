@@ -3,6 +3,7 @@
 #include "analysis/explanation.hpp"
 #include "analysis/tally.hpp"
 #include "analysis/tracker.hpp"
+#include "residency/pile.hpp"
 
 #include <memory>
 
@@ -15,7 +16,8 @@ struct Stay {
   std::uint32_t last_large_use; ///< not through a small view
   bool leads : 1;               ///< the first block of its pass
   bool was_revisited : 1;       ///< used after it had lain unused for two passes
-  bool ends_as_small_view : 1;  ///< since its own pass
+  bool is_exposed : 1;
+  bool ends_as_small_view : 1; ///< since its own pass
 };
 
 /// What one site leaks.
@@ -38,15 +40,20 @@ public:
   struct Now {
     /// A new pass starts only if this has changed.
     std::uint64_t epoch;
-    std::uint64_t model_calls;
+    Bytes most_outside;     ///< the process's own memory, at its highest so far
     std::uint64_t searches; ///< for holders
   };
 
-  [[nodiscard]] Stay note_birth(const Now& now);
+  [[nodiscard]] Stay note_birth(const Now& now, Bytes size);
   void note_use(Stay& stay, bool is_small);
 
   /// An operator takes or returns a tensor on the block, which may be a small view.
   void note_extent(Stay& stay, bool is_small) const;
+
+  /// The block's address leaves the framework. True if it is the site's first to do so.
+  [[nodiscard]] bool note_exposure(Stay& stay, Bytes size);
+  void note_outside(Bytes most_outside);
+  [[nodiscard]] bool is_exposed() const { return is_exposed_; }
 
   /// `own_collections` counts the finished collections that the arena did not ask for.
   void note_death(const Stay& stay, const Died& death, std::uint64_t searches,
@@ -86,6 +93,7 @@ private:
     std::uint64_t most_passes = 0;
     Bytes most_bytes = 0;
     std::uint64_t stale_passes = 0;
+    Tally<TextId> holders;
   };
 
   /// Most sites never need this.
@@ -99,13 +107,17 @@ private:
 
   Evidence& evidence();
   void note_searches(std::uint64_t searches);
-  void note_garbage(const Stay& stay, Bytes size, std::uint64_t own_collections);
+  void note_garbage(const Stay& stay, const TracedBlock& block, std::uint64_t own_collections);
   [[nodiscard]] std::optional<Leak> pile_up(Finding::Kind kind) const;
 
   std::uint32_t passes_ = 0;
   std::uint32_t passes_at_search_ = 0;
   std::uint32_t revisits_ = 0;
-  bool is_among_model_calls_ = false;
+  bool has_grown_since_revisit_ = false;
+  bool is_exposed_ = false;
+  bool is_copied_out_ = false;
+  Bytes exposed_ = 0;
+  Pile alive_;
   Now latest_{};
   std::unique_ptr<Evidence> evidence_;
 };

@@ -48,7 +48,9 @@ struct LeakingLine {
             bytes,
             share.site->maker,
             share.holders.largest(kMostHolders, share.holders.total() / 8),
-            {{"passes", passes}, {"kept_at_end", kept_at_end}}};
+            {{"passes", passes},
+             {"kept_at_end", kept_at_end},
+             {"is_exposed", share.site->is_exposed() ? 1 : 0}}};
   }
 
   std::map<Kind, Share> by_kind;
@@ -81,9 +83,10 @@ void Leaks::enter(Slot slot, const Key& key, bool is_from_parameters) {
   const auto [number, is_new] = site_numbers_.try_emplace(key, sites_.size() + 1);
   if (is_new)
     sites_.emplace_back(key.stack, key.maker, key.device);
-  const LeakSite::Now now{epoch_for(tracker_.blocks()[slot], is_from_parameters),
-                          tracker_.model_calls(), searches_};
-  entries_[slot] = {number->second, 0, sites_[number->second - 1].note_birth(now)};
+  const LeakSite::Now now{epoch_for(tracker_.blocks()[slot], is_from_parameters), most_outside_,
+                          searches_};
+  entries_[slot] = {number->second, 0,
+                    sites_[number->second - 1].note_birth(now, tracker_.blocks()[slot].size)};
 }
 
 void Leaks::on(const Born& event) {
@@ -146,8 +149,24 @@ void Leaks::on(const Returned& event) {
   }
 }
 
-void Leaks::on(const trace::Holder& /*event*/) {
-  ++searches_;
+void Leaks::on(const trace::Holder& event) {
+  searches_ += names_garbage(event) ? 0 : 1;
+}
+
+void Leaks::on(const trace::Expose& event) {
+  Entry& entry = entries_[event.slot];
+  note_use(entry, false);
+  if (entry.site != 0 &&
+      sites_[entry.site - 1].note_exposure(entry.stay, tracker_.blocks()[event.slot].size))
+    exposed_sites_.push_back(entry.site - 1);
+}
+
+void Leaks::on(const trace::Outside& event) {
+  if (event.anonymous <= most_outside_)
+    return;
+  most_outside_ = event.anonymous;
+  for (const std::uint32_t site : exposed_sites_)
+    sites_[site].note_outside(most_outside_);
 }
 
 void Leaks::on(const trace::Collection& event) {

@@ -16,7 +16,8 @@ public:
 
   void on(const Born& event);
   void on(const Returned& event);
-  void on(const trace::Expose& event) { note_use(entry_at(entries_, event.slot), false); }
+  void on(const trace::Expose& event);
+  void on(const trace::Outside& event);
   void on(const trace::Holder& event);
   void on(const trace::Collection& event);
   void on(const Died& event);
@@ -54,6 +55,8 @@ private:
   std::deque<Entry> entries_; ///< by slot
   std::deque<LeakSite> sites_;
   std::unordered_map<Key, std::uint32_t, KeyHash> site_numbers_;
+  std::vector<std::uint32_t> exposed_sites_;
+  Bytes most_outside_ = 0;
   std::uint64_t searches_ = 0;
   std::uint64_t own_collections_ = 0;
   bool is_collection_own_ = false;

@@ -217,6 +217,11 @@ void Tracker::note(const trace::Assign& event) {
 
 void Tracker::note(const trace::Holder& event) {
   TracedBlock& block = blocks_[event.slot];
+  // Garbage may have been in use to the end, and then has a better name already.
+  if (names_garbage(event)) {
+    block.holder = block.holder != 0 ? block.holder : event.name;
+    return;
+  }
   block.has_holding = true;
   block.holding = event.holding;
   block.holder = event.name;

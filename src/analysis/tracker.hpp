@@ -33,6 +33,7 @@ struct TracedBlock {
   bool is_in_graph : 1; ///< an operand or a result of such an operator
   bool is_saved : 1;
   bool was_read : 1;
+  bool is_exposed : 1;   ///< it may be read with no operator
   bool met_backward : 1; ///< a backward pass read it, or let go of it
   bool is_from_gradient : 1;
   bool was_updated : 1; ///< written by an operator that read something made from a gradient
@@ -45,6 +46,10 @@ struct TracedBlock {
 /// Whether a tensor of `part` bytes, 0 for all, is a small view of `block`.
 constexpr bool is_small_part(Bytes part, const TracedBlock& block) {
   return part != 0 && part <= block.size / 4;
+}
+
+constexpr bool names_garbage(const trace::Holder& event) {
+  return event.holding == trace::Holding::kUnseen && event.name != 0;
 }
 
 /// One call of an outermost operator.
@@ -165,6 +170,7 @@ private:
   void note(const trace::Device& /*event*/) { devices_.emplace_back(); }
   void note(const trace::Thread& event);
   void note(const trace::Begin& event);
+  void note(const trace::Expose& event) { blocks_[event.slot].is_exposed = true; }
   void note(const trace::Assign& event);
   void note(const trace::Collection& event) { thread().collection = event.phase; }
   void note(const trace::Holder& event);

@@ -15,7 +15,7 @@ constexpr std::size_t kMostHolders = 3;
 } // namespace
 
 void Waste::on(const Born& event) {
-  entry_at(last_uses_, event.slot) = tracker_.computations();
+  entry_at(times_, event.slot) = {tracker_.computations(), tracker_.computations()};
   if (!hindsight_.fates[event.block.number].is_saved_in_vain)
     return;
   most_saved_in_vain_ = std::max(most_saved_in_vain_, saved_in_vain_ += event.block.size);
@@ -24,23 +24,33 @@ void Waste::on(const Born& event) {
 
 void Waste::on(const Returned& event) {
   for (const trace::Use& use : event.finish.uses)
-    last_uses_[use.slot] = tracker_.computations();
+    times_[use.slot].last_use = tracker_.computations();
 }
 
 void Waste::on(const Died& event) {
   const TracedBlock& block = event.block;
   const bool is_saved_in_vain = hindsight_.fates[block.number].is_saved_in_vain;
   saved_in_vain_ -= is_saved_in_vain ? block.size : 0;
-  const std::uint64_t idleness = tracker_.computations() - last_uses_[event.slot];
-  if (idleness < kShortestIdleness || idleness <= hindsight_.computations / 2 || is_saved_in_vain ||
-      (block.is_saved && block.was_interrupted))
+  const Times& times = times_[event.slot];
+  const std::uint64_t idleness = tracker_.computations() - times.last_use;
+  const std::uint64_t middle = hindsight_.computations / 2;
+  // Loading takes a block's address too, but only to fill it.
+  const bool was_loaded = tracker_.stack(block.stack).activity == trace::Activity::kLoading;
+  const bool is_idle = idleness >= kShortestIdleness && idleness > middle && !block.is_saved &&
+                       (was_loaded || !block.is_exposed);
+  const bool is_used_throughout = times.born < middle && times.last_use > middle;
+  if (!is_idle && !is_used_throughout)
     return;
   IdleLine& line = idle_[line_of(tracker_.reader().catalogue(), block.stack)];
+  if (!is_idle) {
+    line.used += block.size;
+    return;
+  }
   line.stack = block.stack;
   line.bytes += block.size;
   ++line.blocks;
   line.shortest = std::min(line.shortest, idleness);
-  line.was_loaded = tracker_.stack(block.stack).activity == trace::Activity::kLoading;
+  line.was_loaded = was_loaded;
   if (block.holder != 0)
     line.holders.add(block.holder, block.size);
 }
@@ -52,7 +62,8 @@ void Waste::report(std::vector<Finding>& findings) const {
       return finding.kind <= Kind::kGrowth &&
              line_of(tracker_.reader().catalogue(), finding.stack) == here;
     };
-    if (is_significant(line.bytes, peak) &&
+    // Items that are read in turn each wait for long, and none of them can go.
+    if (is_significant(line.bytes, peak) && line.used < line.bytes / 8 &&
         std::none_of(findings.begin(), findings.end(), leaks_here))
       findings.push_back({.kind = Kind::kIdle,
                           .stack = line.stack,
@@ -63,7 +74,10 @@ void Waste::report(std::vector<Finding>& findings) const {
                                       {"operators", hindsight_.computations},
                                       {"was_loaded", line.was_loaded ? 1 : 0}}});
   }
-  if (is_significant(most_saved_in_vain_, peak))
+  Bytes kept_graphs = 0;
+  for (const Finding& finding : findings)
+    kept_graphs += finding.kind == Kind::kGraphKept ? finding.bytes : 0;
+  if (is_significant(most_saved_in_vain_, peak) && kept_graphs < most_saved_in_vain_ / 2)
     findings.push_back({.kind = Kind::kGraphUnused,
                         .stack = savers_.largest(),
                         .bytes = most_saved_in_vain_,

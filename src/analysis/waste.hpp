@@ -13,14 +13,21 @@ public:
 
   void on(const Born& event);
   void on(const Returned& event);
-  void on(const trace::Expose& event) { last_uses_[event.slot] = tracker_.computations(); }
+  void on(const trace::Expose& event) { times_[event.slot].last_use = tracker_.computations(); }
   void on(const Died& event);
 
-  /// After the leaks: a line that leaks is not called idle as well.
+  /// After the leaks: what they have named is not named again.
   void report(std::vector<Finding>& findings) const;
 
 private:
+  /// In computations.
+  struct Times {
+    std::uint64_t born;
+    std::uint64_t last_use;
+  };
+
   struct IdleLine {
+    Bytes used = 0; ///< made in the first half of the run, and used in the second
     StackId stack = 0;
     Bytes bytes = 0;
     std::uint64_t blocks = 0;
@@ -31,7 +38,7 @@ private:
 
   const Tracker& tracker_;
   const Hindsight& hindsight_;
-  std::deque<std::uint64_t> last_uses_; ///< by slot, in computations
+  std::deque<Times> times_; ///< by slot
   std::map<LineKey, IdleLine> idle_;
 
   Bytes saved_in_vain_ = 0;

@@ -121,6 +121,12 @@ void Recording::note_holders(const std::vector<analysis::Held>& held) {
   }
 }
 
+void Recording::note_garbage(const std::vector<analysis::Held>& held) {
+  if (is_on())
+    for (const analysis::Held& each : held)
+      recorder_.name_holder(each.storage.begin, trace::Holding::kUnseen, each.name, 0);
+}
+
 void Recording::note_allocation(AddressRange block, trace::Birth birth) {
   if (is_on())
     recorder_.allocate(block.begin, block.size(),

@@ -32,6 +32,7 @@ public:
   void note_free(Address block);
   void note_refusal(Bytes request);
   void note_holders(const std::vector<analysis::Held>& held);
+  void note_garbage(const std::vector<analysis::Held>& held);
   void note_fork();
 
   /// The collector starts, or is over, on this thread.

@@ -44,7 +44,7 @@ enum class Activity : std::uint8_t {
   kNone,
   kOptimizer,
   kBackward,
-  kLoading, ///< reading or copying many tensors in one call
+  kLoading, ///< reading, copying or printing tensors, with many operators in one call
   kMakingParameters,
   kForward, ///< running a layer of a network
 };
@@ -67,7 +67,7 @@ enum class Birth : std::uint8_t {
 enum class Holding : std::uint8_t {
   kVariable, ///< the program can reach it
   kGraph,    ///< only an autograd graph can, which the program can reach
-  kUnseen,   ///< nothing that the program can reach holds it
+  kUnseen,   ///< nothing that the program can reach holds it. With a name, that is garbage
 };
 
 // Each event lists its fields in the order that they are stored.

@@ -1,9 +1,9 @@
 """Each fault is found at its line, with its holder, and its look-alikes are left alone."""
 
 import pytest
-from cli.shell import MIB
+from cli.shell import MIB, output
 
-from .support import LEAKS, PROGRAMS, line_marked, marks, record, scenarios
+from .support import LEAKS, PROGRAMS, explain, line_marked, marks, record, scenarios
 
 FAULTS = scenarios("faults.py")
 HEALTHY = scenarios("healthy.py")
@@ -66,3 +66,44 @@ def test_waste_is_named(wasteful, section, kind, mib, named):
 
 def test_nothing_else_is_called_waste(wasteful):
     assert len(wasteful["findings"] + wasteful["advice"]) == 4
+
+
+INTERRUPTED = """
+    import torch
+    class Batch:
+        pass
+    def train():
+        outputs, chunks = [], [torch.ones(1 << 21) for _ in range(12)]
+        for chunk in chunks:
+            batch = Batch()
+            batch.me, batch.x = batch, chunk + 1
+            outputs.append(batch.x * 2)
+        raise KeyboardInterrupt
+    train()
+    """
+
+
+def test_holders_are_named_after_ctrl_c_and_in_garbage(shell):
+    shell.write("interrupted.py", INTERRUPTED)
+    shell.run("--trace=run.trace", "interrupted.py")
+    found = explain(shell)
+    by_kind = {each["kind"]: each for each in found["findings"]}
+    assert by_kind["growth"]["fix"].endswith("outputs.clear()")
+    assert "batch.x" in by_kind["cycle"]["message"].lower()
+    assert found["advice"] == []
+
+
+SPARSE = """
+    import torch
+    torch.manual_seed(0)
+    matrix = torch.sparse_coo_tensor(torch.randint(5000, (2, 1 << 21)), torch.ones(1 << 21))
+    print(matrix.coalesce().values().sum())
+    """
+
+
+def test_the_smallest_budget_has_room_for_sparse_operands(shell):
+    shell.write("sparse.py", SPARSE)
+    expected = output(shell.run("--trace=run.trace", "sparse.py"))
+    budget = explain(shell)["devices"][0]["smallest_budget"]["bytes"]
+    assert budget > 88 * MIB
+    assert output(shell.run(f"--budget={budget}", "sparse.py")) == expected

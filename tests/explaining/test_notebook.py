@@ -62,7 +62,7 @@ def test_outputs_are_named_and_its_advice_frees_them(cell):
 def test_the_last_traceback_is_named_and_its_advice_frees_it(cell):
     cell("def fail():\n    big = torch.ones(7 << 20)\n    raise KeyError\nfail()")
     text = explained(cell)
-    assert re.search(r"28 MiB +\d+% +the last traceback", text)
+    assert re.search(r"28 MiB +\d+% +big in fail\(\), which the last traceback keeps", text)
     follow_advice(cell)
     assert explained(cell).startswith("Tensors hold 12 MiB.")
 

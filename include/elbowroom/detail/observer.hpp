@@ -51,13 +51,17 @@ protected:
   ~Observer() = default;
 };
 
-/// What a tensor holds.
+/// A storage that a tensor holds.
 struct TensorFacts {
-  AddressRange storage; ///< empty if it has no bytes on the host
-  Bytes size;           ///< its own
+  AddressRange storage;
+  Bytes size; ///< its own
 };
 
+/// A sparse tensor has several storages. After those that are on the host, the rest are empty.
+inline constexpr std::size_t kMostStorages = 3;
+using TensorStorages = std::array<TensorFacts, kMostStorages>;
+
 /// `tensor` is the framework's own object.
-using InspectTensor = TensorFacts (*)(const void* tensor);
+using InspectTensor = TensorStorages (*)(const void* tensor);
 
 } // namespace elbowroom

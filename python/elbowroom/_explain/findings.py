@@ -53,8 +53,8 @@ def _holders(finding: facts.Finding) -> str:
 def _variable(finding: facts.Finding, otherwise: str) -> str:
     """The largest holder as it can be typed: `self.history` for `self.history[…] in fit()`."""
     holder = next(iter(finding["holders"]), "").removeprefix(_GRAPH_OF)
-    typed = re.match(r"(?:[^\W\d]\w*)(?:\.\w+|\['\w+'\])*(?=$|\[…\]| in )", holder)
-    return typed[0] if typed else otherwise
+    typed = re.match(r"[^\W\d]\w*(?:\.\w+|\['\w+'\]|\[\d+\])*(?=$|\[…\]| in |'s cache)", holder)
+    return typed[0] if typed and ".__" not in typed[0] else otherwise
 
 
 def _is_collection(finding: facts.Finding) -> bool:
@@ -72,24 +72,33 @@ def _pile(finding: facts.Finding) -> list[str]:
 
 
 def _cycle(finding: facts.Finding) -> _Words:
+    holders = _holders(finding)
+    on_context = (
+        "In a custom autograd Function, never store a result on ctx:\n"
+        "    ctx.save_for_backward(result)  # not ctx.result = result"
+    )
+    elsewhere = (
+        "Look for an object that refers to its owner or itself, a closure that calls itself, or a "
+        "stored exception. Make that reference weak:\n"
+        "    self.owner = weakref.proxy(owner)"
+    )
+    fixes = [on_context] if "Backward." in holders else [elsewhere, on_context]
     return _Words(
-        f"Tensors from {_at(finding)} are held by a reference cycle, so only the garbage collector "
-        f"frees them: {size(finding['bytes'])} waited for it.",
+        f"Tensors from {_at(finding)} are held by {f'{holders}, in ' if holders else ''}"
+        f"a reference cycle, so only the garbage collector frees them: {size(finding['bytes'])} "
+        "waited for it.",
         [
             f"The collector, and not the program, freed what {finding['operator'] or 'the line'} "
             f"made in {counted(finding['figures']['passes'], 'pass', 'passes')}.",
             "Python's collector counts objects and not bytes, so it may not run in time.",
         ],
-        "Break the cycle. In a custom autograd Function, never store a result on ctx:\n"
-        "    ctx.save_for_backward(result)  # not ctx.result = result\n"
-        "Elsewhere, look for an object that refers to its owner, a closure or a stored exception:\n"
-        "    self.owner = weakref.proxy(owner)",
+        "Break the cycle. " + "\n".join(fixes),
     )
 
 
 def _pinned_by_view(finding: facts.Finding) -> _Words:
     where = f" in {_holders(finding)}" if finding["holders"] else ""
-    keep = f"{_variable(finding, 'kept')}.append(part.detach().clone())"
+    copy = "numpy().copy()" if finding["figures"]["is_exposed"] else "clone()"
     return _Words(
         f"Small views{where} keep whole tensors from {_at(finding)} alive: "
         f"{size(finding['bytes'])}.",
@@ -98,8 +107,8 @@ def _pinned_by_view(finding: facts.Finding) -> _Words:
             "What is kept shows a quarter of each storage or less. A slice shares the storage of "
             "the whole, and so does the result of some losses.",
         ],
-        "Copy the part that you keep, so that the rest can be freed:\n"
-        f"    {keep if _is_collection(finding) else 'part = part.detach().clone()'}",
+        f"Copy the part before you store it{where}, so that the rest can be freed:\n"
+        f"    part = part.detach().{copy}",
     )
 
 
@@ -122,26 +131,43 @@ def _graph_kept(finding: facts.Finding) -> _Words:
     return _Words(
         f"{amount} is kept alive by {'' if _GRAPH_OF in holders else _GRAPH_OF}{holders}.",
         evidence,
-        "Keep the value without its graph:\n"
-        + (
-            f"    {name}.append(loss.item())  # or result.detach(), for more than one number"
-            if _is_collection(finding)
-            else f"    {name} += loss.item()  # for a running total\n"
-            f"    {name} = {name}.detach()  # for a state that is carried from step to step"
-        ),
+        f"Store the value without its graph in {name}:\n"
+        "    value = value.detach()  # or value.item(), for one number such as a loss"
+        if _is_collection(finding)
+        else "Drop the graph at the end of each step. For a running total, add loss.item() and "
+        "not the loss.\n"
+        f"    {name} = {name}.detach()",
     )
 
 
 def _growth(finding: facts.Finding) -> _Words:
-    name = _variable(finding, "kept")
     holder = f"in {_holders(finding)}" if finding["holders"] else "where no holder was seen"
+    evidence = _pile(finding)
+    if finding["figures"]["is_exposed"]:
+        evidence.append(
+            "They were handed to NumPy or another library, whose reads are not seen. "
+            "If it reads them later, this is no leak."
+        )
     return _Words(
         f"Tensors from {_at(finding)} pile up {holder}, and are not read again: "
         f"{size(finding['bytes'])}.",
-        _pile(finding),
-        "Store them only if they will be used. Or let go of them, or keep only the last few:\n"
-        f"    {name}.clear()  # at the end of each step\n"
-        f"    {name} = collections.deque(maxlen=2)",
+        evidence,
+        _fix_for_growth(finding),
+    )
+
+
+def _fix_for_growth(finding: facts.Finding) -> str:
+    name = _variable(finding, "kept")
+    if "'s cache" in _holders(finding):
+        return (
+            f"Give the cache a small maxsize, or empty it now and then:\n    {name}.cache_clear()"
+        )
+    if name.endswith("_hooks"):
+        return "Each step adds a hook. Remove it after use:\n    handle.remove()"
+    return (
+        "Store them only if they will be used, or keep only the last few, as "
+        "collections.deque(maxlen=2) does. Or let go of them when a step is over:\n"
+        f"    {name}.clear()"
     )
 
 

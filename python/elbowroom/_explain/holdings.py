@@ -110,7 +110,7 @@ def _hints(inventory: facts.Inventory) -> Iterator[tuple[str, str]]:
         yield _FREE_OUTPUTS
     elif any(_OUTPUT.match(name) for name in names):
         yield _FREE_LAST_RESULT
-    if "the last traceback" in names:
+    if any("the last traceback" in name for name in names):
         yield _FREE_TRACEBACK
     if any(not holder["name"] for holder in inventory["holders"]):
         yield _FREE_GARBAGE

@@ -28,8 +28,8 @@ _FIXES = {
         '    loss = sum(F.mse_loss(a, b, reduction="sum") for a, b in pairs) / output.numel()'
     ),
     r".*attention.*": (
-        "The plain kernel builds every attention weight. The fused one needs 4-dimensional inputs "
-        "and, on the CPU, no dropout:\n"
+        "The plain kernel builds every attention weight. The fused one may need 4-dimensional "
+        "inputs and, on the CPU, no dropout:\n"
         "    result = F.scaled_dot_product_attention(query, key, value, dropout_p=0.0)"
     ),
 }

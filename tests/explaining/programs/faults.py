@@ -2,7 +2,9 @@
 
 import contextlib
 import copy
+import functools
 import gc
+import random
 import sys
 import threading
 
@@ -117,6 +119,36 @@ def kept_exceptions():
             attempt()
         except ValueError as error:
             errors.append(error)
+
+
+def unbounded_replay_buffer():
+    buffer, choose = [], random.Random(0).choice
+    for _ in range(4 * STEPS):
+        buffer.append(torch.ones(N // 2))  # growth: buffer
+        choose(buffer).sum()
+
+
+def unbounded_cache():
+    @functools.cache
+    def mask(length):
+        return torch.ones(N + length)  # growth: mask's cache
+
+    for length in range(STEPS):
+        mask(length)
+
+
+def sparse_copies():
+    matrix, copies = torch.ones(1000, 400).to_sparse(), []
+    for _ in range(STEPS):
+        copies.append(matrix.clone())  # growth: copies
+
+
+def statistics_with_a_graph():
+    model = nn.Sequential(nn.Linear(64, 512), nn.Tanh())
+    model[1].register_buffer("mean", torch.zeros(512))
+    for _ in range(STEPS):
+        output = model(torch.ones(4096, 64))  # graph_kept: model[1].mean
+        model[1].mean = model[1].mean + output.mean(0)
 
 
 def result_on_ctx():

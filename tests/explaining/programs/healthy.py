@@ -4,8 +4,11 @@ import collections
 import copy
 import gc
 import io
+import random
 import sys
+import time
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -96,6 +99,25 @@ def handed_to_numpy():
     return [result.numpy().sum() for result in results]
 
 
+def joined_by_numpy():
+    outputs = [torch.ones(4 * N).numpy() for _ in range(STEPS)]
+    joined = np.concatenate(outputs)
+    time.sleep(0.1)
+    return joined
+
+
+def a_bounded_replay_buffer():
+    buffer, choose = collections.deque(maxlen=24), random.Random(0).choice
+    for _ in range(60):
+        buffer.append(torch.ones(N))
+        choose(buffer).sum()
+
+
+def sparse_results():
+    matrix = torch.ones(2000, 1000).to_sparse()
+    return [matrix.coalesce(), matrix.to_sparse_csr()]
+
+
 def copied_slices():
     return [torch.ones(16, 2048, 64)[:, 0].clone() for _ in range(STEPS)]
 
@@ -117,7 +139,7 @@ def cycles_that_the_program_collects():
 
 def temporaries_no_larger_than_operands():
     x = torch.ones(2000, 4000)
-    F.mse_loss(x, x + 1)
+    F.mse_loss(x, x + 1, reduction="none")
     F.cross_entropy(x, torch.zeros(2000, dtype=torch.long))
 
 
