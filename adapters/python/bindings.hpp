@@ -10,7 +10,8 @@ namespace elbowroom {
 /// Each adds its part of `elbowroom._core`.
 void bind_explain(nanobind::module_& module);
 void bind_replay(nanobind::module_& module);
-void bind_snapshot(nanobind::module_& module);
+void bind_pickle_screen(nanobind::module_& module);
+void bind_snapshot_writer(nanobind::module_& module);
 
 [[nodiscard]] nanobind::dict to_python(const analysis::Inventory& inventory);
 

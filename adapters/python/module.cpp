@@ -161,4 +161,6 @@ NB_MODULE(_core, module) { // NOLINT(performance-unnecessary-value-param)
   module.def("detach_interpreter", [] { interpreter().detach(); });
   bind_explain(module);
   bind_replay(module);
+  bind_pickle_screen(module);
+  bind_snapshot_writer(module);
 }

@@ -36,7 +36,6 @@ nb::dict replay(const std::string& path, const nb::callable& progress) {
 void bind_replay(nb::module_& module) {
   const nb::exception<trace::BadTrace> bad_trace(module, "BadTrace", PyExc_ValueError);
   module.def("replay", replay, "path"_a, "progress"_a);
-  bind_snapshot(module);
 }
 
 } // namespace elbowroom

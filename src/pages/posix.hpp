@@ -14,7 +14,8 @@ public:
   Descriptor() = default;
   explicit Descriptor(int number) : number_(number) {}
   Descriptor(Descriptor&& other) noexcept
-      : number_(std::exchange(other.number_, -1)), identity_(other.identity_) {}
+      : number_(std::exchange(other.number_, -1)),
+        identity_(std::exchange(other.identity_, std::nullopt)) {}
   Descriptor& operator=(Descriptor&& other) noexcept {
     std::swap(number_, other.number_);
     std::swap(identity_, other.identity_);
