@@ -33,9 +33,9 @@ def check(shell, source, *launcher, **variables):
     return result
 
 
-def test_the_public_names_are_four():
+def test_the_public_names_are_few():
     public = [name for name in dir(elbowroom) if not name.startswith("_")]
-    assert public == ["budget", "enable", "stats", "trim"]
+    assert public == ["budget", "enable", "explain", "stats", "trim"]
 
 
 def test_enable_again_changes_the_budget(shell):
