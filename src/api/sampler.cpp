@@ -71,6 +71,9 @@ void Sampler::sample_children() {
   const ChildMemory::Reading reading = child_memory_.read();
   if (reading.count == children_.count && !differs(reading.size, children_.size))
     return;
+  // A child that was spawned ran no fork handler. The program is likely to be waiting for it.
+  if (fork_stack_ == 0 && reading.count > 0)
+    fork_stack_ = program_.main_stack(recorder_);
   children_ = {reading.count, reading.size, fork_stack_};
   recorder_.write(children_);
 }

@@ -26,6 +26,6 @@ checkpoint = torch.load(file)  # idle
 model = nn.Sequential(nn.Linear(64, 1024), nn.ReLU(), nn.Linear(1024, 1024), nn.Tanh())
 
 log = []
-for batch in DataLoader(Greedy(), None, num_workers=2):  # workers
+for batch in DataLoader(Greedy(), None, num_workers=2, multiprocessing_context="fork"):  # workers
     model(batch).sum().item()  # graph_unused
     log.append((np.ones(4 << 20, np.uint8), time.sleep(0.05)))  # outside_growth
