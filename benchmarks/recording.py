@@ -20,7 +20,7 @@ from pathlib import Path
 ELBOWROOM = [sys.executable, "-m", "elbowroom"]
 STEPS = 300
 BATCHES = 20
-ROUNDS = 3
+ROUNDS = 6
 
 
 def make_step(name: str) -> Callable[[], object]:

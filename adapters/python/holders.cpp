@@ -18,8 +18,8 @@ struct Limits {
 
 /// A graph node costs some microseconds and about 200 bytes. A thorough search may be for an
 /// out-of-memory error, when the machine has little to spare.
-constexpr Limits kQuick{{400'000, 100'000}, 5'000};
-constexpr Limits kThorough{{20'000'000, 400'000}, 100'000};
+constexpr Limits kQuick{{400'000, 200'000}, 5'000};
+constexpr Limits kThorough{{20'000'000, 800'000}, 100'000};
 
 bool is_something(const nb::object& object) {
   return object && !object.is_none();

@@ -123,7 +123,7 @@ void ObjectWalk::reach(PyObject* object, Index parent, Index root, PyObject* key
       static_cast<std::uint8_t>(from == nullptr ? 0 : from->depth + (is_deep ? 0 : 1));
   nodes_.push_back({nb::borrow(object), nb::borrow(key), parent, root,
                     is_deep ? from->named : index, depth, is_in_model, false});
-  left_.objects -= left_.objects > 0 && !torch_.is_tensor(object) ? 1 : 0;
+  left_.objects -= std::min<std::size_t>(left_.objects, torch_.is_tensor(object) ? 4 : 1);
   if (is_in_model && from != nullptr && from->is_in_model)
     pending_.push_front(index);
   else

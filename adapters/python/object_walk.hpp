@@ -33,7 +33,7 @@ public:
 
   struct Limits {
     std::size_t references; ///< each takes some tens of nanoseconds to follow
-    std::size_t objects;    ///< each takes 80 bytes outside the budget; tensors are not counted
+    std::size_t objects;    ///< each takes 80 bytes outside the budget, and a tensor counts as four
   };
 
   ObjectWalk(const TorchObjects& torch, Limits limits);

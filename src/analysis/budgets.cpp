@@ -84,7 +84,7 @@ void BudgetEstimator::on(const trace::Transfer& event) {
 }
 
 std::optional<Budgets> BudgetEstimator::result() const {
-  if (tracker_.is_snapshot() || modelled_calls_ == 0 || hindsight_.devices.empty())
+  if (tracker_.is_snapshot() || hindsight_.calls == 0 || hindsight_.devices.empty())
     return std::nullopt;
   const Hindsight::Device& peaks = hindsight_.devices[0];
   // A run that spilled never showed how many pages its peak takes.
@@ -92,6 +92,9 @@ std::optional<Budgets> BudgetEstimator::result() const {
       rounded_up(std::max(peaks.peak_reserved, peaks.peak_live + peaks.peak_live / 64) + kSlack);
   Budgets budgets{std::min(rounded_up(need_ + kSlack), whole), neediest_, whole};
 
+  // So many blocks may be alive that they alone fill the model.
+  if (modelled_calls_ == 0)
+    return budgets;
   budgets.is_rate_measured = moved_ >= kTrafficToMeasure && moving_time_ > 0;
   budgets.disk_rate = budgets.is_rate_measured
                           ? static_cast<double>(moved_) * 1e6 / static_cast<double>(moving_time_)

@@ -78,8 +78,7 @@ const TracedBlock& Tracker::allocate(const trace::Allocate& event) {
   return entry_at(blocks_, event.slot) = block;
 }
 
-Died Tracker::free(Slot slot, bool is_at_end) {
-  TracedBlock& block = blocks_[slot];
+Died Tracker::end_life(Slot slot, TracedBlock& block, bool is_at_end) {
   ThreadState& maker = threads_[block.thread];
   block.is_live = false;
   block.outlived_stretch = is_at_end || block.is_earlier || maker.stretch != block.stretch;

@@ -10,20 +10,21 @@ using trace::TextId;
 
 enum class Phase : std::uint8_t { kForward, kBackward, kOptimizer };
 
-/// What has happened to a block so far.
+/// What has happened to a block so far. Millions may be alive at once, so it is packed. The reader
+/// bounds sizes and devices.
 struct TracedBlock {
-  Bytes size;
-  std::uint64_t number; ///< in order of birth
   StackId stack;
   TextId maker; ///< the operator
   TextId module;
   TextId holder;
   std::uint32_t thread;
   std::uint32_t stretch; ///< its thread's, when it was born
-  std::uint16_t device;
-  Phase phase;
-  trace::Role assigned;
-  trace::Holding holding;
+  Bytes size : 57;
+  Phase phase : 2;
+  trace::Role assigned : 3;
+  trace::Holding holding : 2;
+  std::uint64_t number : 38; ///< in order of birth
+  std::uint16_t device : 10;
 
   bool is_live : 1;
   bool is_earlier : 1;
@@ -42,10 +43,11 @@ struct TracedBlock {
   bool has_holding : 1;
   bool is_mostly_hidden : 1; ///< its holders see a quarter of it or less
 };
+static_assert(sizeof(TracedBlock) == 40);
 
 /// Whether a tensor of `part` bytes, 0 for all, is a small view of `block`.
 constexpr bool is_small_part(Bytes part, const TracedBlock& block) {
-  return part != 0 && part <= block.size / 4;
+  return part != 0 && part <= Bytes{block.size} / 4;
 }
 
 constexpr bool names_garbage(const trace::Holder& event) {
@@ -111,21 +113,23 @@ public:
   template <class... Watchers>
   void follow(Watchers&... watchers) {
     const auto tell = [&](const auto& event) { (tell_one(watchers, event), ...); };
-    reader_.read(trace::Overloaded{[&](const trace::Allocate& event) {
-                                     tell(Born{event.slot, allocate(event)});
-                                   },
-                                   [&](const trace::Free& event) { tell(free(event.slot, false)); },
-                                   [&](const trace::Finish& event) {
-                                     tell(Returned{finish(event), event});
-                                   },
-                                   [&](const auto& event) {
-                                     if constexpr (requires { note(event); })
-                                       note(event);
-                                     tell(event);
-                                   }});
-    for (Slot slot = 0; slot < blocks_.size(); ++slot)
-      if (blocks_[slot].is_live)
-        tell(free(slot, true));
+    reader_.read(trace::Overloaded{
+        [&](const trace::Allocate& event) {
+          tell(Born{event.slot, allocate(event)});
+        },
+        [&](const trace::Free& event) { tell(end_life(event.slot, blocks_[event.slot], false)); },
+        [&](const trace::Finish& event) {
+          tell(Returned{finish(event), event});
+        },
+        [&](const auto& event) {
+          if constexpr (requires { note(event); })
+            note(event);
+          tell(event);
+        }});
+    // The table goes as it is read, to make room for what the watchers keep of it.
+    for (Slot slot = 0; !blocks_.empty(); ++slot, blocks_.pop_front())
+      if (blocks_.front().is_live)
+        tell(end_life(slot, blocks_.front(), true));
   }
 
   [[nodiscard]] const trace::Reader& reader() const { return reader_; }
@@ -163,7 +167,7 @@ private:
   }
 
   const TracedBlock& allocate(const trace::Allocate& event);
-  Died free(Slot slot, bool is_at_end);
+  Died end_life(Slot slot, TracedBlock& block, bool is_at_end);
   const Call& finish(const trace::Finish& event);
 
   void note(const trace::Start& event) { is_snapshot_ = event.source == trace::Source::kSnapshot; }

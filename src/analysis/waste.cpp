@@ -15,7 +15,8 @@ constexpr std::size_t kMostHolders = 3;
 } // namespace
 
 void Waste::on(const Born& event) {
-  entry_at(times_, event.slot) = {tracker_.computations(), tracker_.computations()};
+  entry_at(times_, event.slot) =
+      Times{tracker_.computations(), tracker_.computations() < hindsight_.computations / 2};
   if (!hindsight_.fates[event.block.number].is_saved_in_vain)
     return;
   most_saved_in_vain_ = std::max(most_saved_in_vain_, saved_in_vain_ += event.block.size);
@@ -38,7 +39,7 @@ void Waste::on(const Died& event) {
   const bool was_loaded = tracker_.stack(block.stack).activity == trace::Activity::kLoading;
   const bool is_idle = idleness >= kShortestIdleness && idleness > middle && !block.is_saved &&
                        (was_loaded || !block.is_exposed);
-  const bool is_used_throughout = times.born < middle && times.last_use > middle;
+  const bool is_used_throughout = times.is_from_first_half && times.last_use > middle;
   if (!is_idle && !is_used_throughout)
     return;
   IdleLine& line = idle_[line_of(tracker_.reader().catalogue(), block.stack)];

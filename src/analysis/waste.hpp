@@ -20,10 +20,10 @@ public:
   void report(std::vector<Finding>& findings) const;
 
 private:
-  /// In computations.
+  /// In computations, which a run of some days can have more of than 32 bits count.
   struct Times {
-    std::uint64_t born;
-    std::uint64_t last_use;
+    std::uint64_t last_use : 63;
+    bool is_from_first_half : 1;
   };
 
   struct IdleLine {

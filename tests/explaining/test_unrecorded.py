@@ -87,4 +87,4 @@ def test_the_post_mortem_copes_with_long_graphs_long_chains_and_many_objects(she
     shell.write("awkward.py", AWKWARD)
     is_named, growth_mib = output(shell.run("--budget=256M", "awkward.py")).split()
     assert is_named == "True"
-    assert int(growth_mib) < 64
+    assert int(growth_mib) < 96

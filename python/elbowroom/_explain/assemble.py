@@ -72,7 +72,7 @@ def _device(device: facts.Device) -> Device:
         "refusals": device["refusals"],
         "smallest_budget": budgets["smallest"] if budgets else None,
         "estimates": budgets["estimates"] if budgets else [],
-        "estimate_basis": _basis(budgets) if budgets else "",
+        "estimate_basis": _basis(budgets) if budgets and budgets["estimates"] else "",
     }
 
 
