@@ -9,7 +9,11 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
+/// A sample takes a core from a kernel, whose other threads then wait. So while the process's size
+/// stands still, there are fewer.
 constexpr auto kPeriod = 10ms;
+constexpr auto kQuietPeriod = 80ms;
+constexpr auto kTimeToQuiet = 200ms;
 constexpr auto kChildPeriod = 200ms;
 
 /// Reading a child's page tables takes milliseconds. Past this allowance, it gets one part in this
@@ -61,6 +65,7 @@ void Sampler::sample_process(bool may_ask_for_stack) {
     outside_ = {resident, anonymous,
                 has_grown && may_ask_for_stack ? program_.main_stack(recorder_) : 0};
     recorder_.write(outside_);
+    changed_at_ = Clock::now();
   }
   const auto stalled = static_cast<std::uint64_t>(figures.stalled / 1ms) * 1000;
   if (std::exchange(stalled_.microseconds, stalled) != stalled)
@@ -82,7 +87,10 @@ void Sampler::work() {
   Clock::time_point next_children;
   Clock::duration spent{};
   Lock lock(mutex_);
-  while (!wake_.wait_for(lock, kPeriod, [&] { return is_stopping_; }) && recorder_.is_open()) {
+  const auto period = [&] {
+    return Clock::now() - changed_at_ < kTimeToQuiet ? kPeriod : kQuietPeriod;
+  };
+  while (!wake_.wait_for(lock, period(), [&] { return is_stopping_; }) && recorder_.is_open()) {
     lock.unlock();
     sample_process(true);
     if (const auto start = Clock::now(); start >= next_children) {

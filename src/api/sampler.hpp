@@ -32,6 +32,7 @@ private:
   std::atomic<trace::StackId> fork_stack_ = 0;
 
   trace::Outside outside_{};
+  std::chrono::steady_clock::time_point changed_at_;
   Bytes most_anonymous_ = 0;
   trace::Children children_{};
   trace::Stalled stalled_{};
