@@ -25,6 +25,16 @@ endif()
 
 find_package(Threads REQUIRED)
 
+# With it, the module and the tests share one compilation of the core.
+find_program(CMAKE_CXX_COMPILER_LAUNCHER ccache)
+if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  unset(CMAKE_CXX_COMPILER_LAUNCHER CACHE)
+endif()
+
+# The standard headers take most of a file's time, so a target's files are compiled a dozen at once.
+set(CMAKE_UNITY_BUILD ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
+
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
 list(FILTER core_sources EXCLUDE REGEX "/c_api\\.cpp$")
 add_library(elbowroom_core STATIC ${core_sources})

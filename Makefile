@@ -3,6 +3,8 @@
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
 export PYTHON
+# So that build folders share what ccache has compiled.
+export CCACHE_BASEDIR := $(CURDIR)
 
 BIN := .venv/bin
 NATIVE := $(wildcard adapters benchmarks examples include python src tests)
@@ -120,7 +122,7 @@ build-packages:
 # The simulated card is compiled against the cuda.h that comes with PyTorch.
 build/core/build.ninja: | build-packages .venv/dev.stamp
 	.ci/system-packages test
-	cmake -S . -B build/core -G Ninja -DELBOWROOM_TESTS=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
+	CXX="$(CXX)" cmake -S . -B build/core -G Ninja -DELBOWROOM_TESTS=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
 		-DELBOWROOM_CUDA_INCLUDE=$$(dirname $$(ls $(CURDIR)/.venv/lib/*/site-packages/nvidia/cu[0-9d]*/include/cuda.h))
 
 $(BIN)/pip: | build-packages
@@ -137,7 +139,7 @@ $(BIN)/pip: | build-packages
 	@touch $@
 
 .venv/install.stamp: .venv/build.stamp $(INSTALL_INPUTS)
-	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(BIN)/pip install --quiet --no-build-isolation --editable . \
+	CXX="$(CXX)" CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(BIN)/pip install --quiet --no-build-isolation --editable . \
 		--config-settings build-dir=build/python \
 		--config-settings cmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON
 	@touch $@

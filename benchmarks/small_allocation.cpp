@@ -32,7 +32,7 @@ void arena(benchmark::State& state) {
   // Through the interface, as an adapter calls it.
   static Runtime* volatile runtime = &ProcessRuntime::start({.spill = false}, program);
   churn(
-      state, [](Bytes size) { return runtime->allocate(size); },
+      state, [](Bytes size) { return runtime->allocate(size, false); },
       [](void* block) { runtime->free(block); });
 }
 

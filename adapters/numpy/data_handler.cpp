@@ -6,7 +6,6 @@
 #include "data_handler.hpp"
 
 #include "api/array_heap.hpp"
-#include "file_reads.hpp"
 
 #include <array>
 #include <cstring>
@@ -32,13 +31,10 @@ const Handler* stock = nullptr;
 ArrayHeap* heap = nullptr;
 
 void* from_heap(std::size_t size, bool is_zeroed) {
-  void* const array = heap->allocate(size, is_zeroed, PyGILState_Check() != 0);
-  if (array != nullptr || !heap->may_overflow())
-    return array;
-  return is_zeroed ? stock->calloc(stock->context, 1, size) : stock->malloc(stock->context, size);
+  return heap->allocate(size, is_zeroed, PyGILState_Check() != 0);
 }
 
-void* allocate(void* context, std::size_t size) {
+void* allocate_bytes(void* context, std::size_t size) {
   return heap->takes(size) ? from_heap(size, false) : stock->malloc(context, size);
 }
 
@@ -49,10 +45,25 @@ void* allocate_zeros(void* context, std::size_t count, std::size_t each) {
              : stock->calloc(context, count, each);
 }
 
+/// Its old size is not known. Grown first, it can be read as far as the new one.
+void* move_to_heap(void* context, void* array, std::size_t size) {
+  void* const moved = from_heap(size, false);
+  void* const grown = moved != nullptr ? stock->realloc(context, array, size) : nullptr;
+  if (grown == nullptr) {
+    if (moved != nullptr)
+      heap->free(moved);
+    return nullptr;
+  }
+  std::memcpy(moved, grown, size);
+  stock->free(context, grown, SIZE_MAX); // With that size it is kept in no cache.
+  return moved;
+}
+
 void* resize(void* context, void* array, std::size_t size) {
   if (!heap->owns(array))
-    return stock->realloc(context, array, size);
-  const std::size_t old_size = ArrayHeap::size_of(array);
+    return heap->takes(size) ? move_to_heap(context, array, size)
+                             : stock->realloc(context, array, size);
+  const std::size_t old_size = heap->size_of(array);
   if (size <= old_size && size > old_size / 2)
     return array;
   // NumPy's readers grow an array a few items at a time.
@@ -69,9 +80,9 @@ void* resize(void* context, void* array, std::size_t size) {
 
 void release(void* context, void* array, std::size_t size) {
   if (heap->owns(array))
-    heap->free(array);
-  else
-    stock->free(context, array, size);
+    return heap->free(array);
+  heap->note_freed_by_library(size);
+  stock->free(context, array, size);
 }
 
 } // namespace
@@ -93,8 +104,8 @@ bool serve_numpy(ProcessRuntime& runtime, nanobind::handle api) {
   if (stock == nullptr)
     throw nanobind::python_error();
   heap = new ArrayHeap(runtime);
-  watch_file_reads(runtime);
-  static Handler ours{stock->name, 1, stock->context, allocate, allocate_zeros, resize, release};
+  static Handler ours{stock->name,    1,      stock->context, allocate_bytes,
+                      allocate_zeros, resize, release};
   return PyCapsule_SetPointer(capsule, &ours) == 0;
 }
 

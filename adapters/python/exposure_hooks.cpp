@@ -1,8 +1,7 @@
 #include "exposure_hooks.hpp"
 
 #include "builtin_swap.hpp"
-#include "frame_kinds.hpp"
-#include "frames.hpp"
+#include "comparing_callers.hpp"
 
 #include <cstring>
 
@@ -12,13 +11,15 @@ namespace elbowroom {
 namespace {
 
 ProcessRuntime* watched = nullptr;
-
+const TorchCalls* torch_calls = nullptr;
+TorchObjects* torch_objects = nullptr;
 PyObject* out_of_memory_error = nullptr;
 
-/// False, with Python's error set, if the memory could not be made safe to use.
-bool expose(AddressRange span, Exposure exposure, bool is_about_to_be_used) {
+/// False, with Python's error set, if `action` throws.
+template <class Action>
+bool succeeds(Action action) {
   try {
-    watched->expose(span, exposure, is_about_to_be_used);
+    action();
     return true;
   } catch (const OutOfMemory& error) {
     PyErr_SetString(out_of_memory_error, error.what());
@@ -26,6 +27,37 @@ bool expose(AddressRange span, Exposure exposure, bool is_about_to_be_used) {
     PyErr_SetString(PyExc_RuntimeError, error.what());
   }
   return false;
+}
+
+/// The storage of a tensor, or a storage itself. It is adopted now if it may be, or else a later
+/// operator would adopt it, with its address already out.
+AddressRange offer(PyObject* owner) {
+  if (owner == nullptr)
+    return {};
+  if (torch_objects->is_tensor(owner)) {
+    const void* const tensor = torch_objects->implementation_of(owner);
+    return tensor != nullptr ? torch_calls->offer_tensor(tensor) : AddressRange{};
+  }
+  const nb::object storage = result_or_null(PyObject_GetAttrString(owner, "_cdata"));
+  return storage ? torch_calls->offer_storage(PyLong_AsVoidPtr(storage.ptr())) : AddressRange{};
+}
+
+bool is_in_an_arena(Address address) {
+  return watched->addresses().contains(address) ||
+         watched->cards().card_of(address) != Cards::kNone;
+}
+
+/// False, with Python's error set, if the memory could not be made safe to use.
+bool expose(PyObject* owner, AddressRange span, Exposure exposure, bool is_about_to_be_used) {
+  if (span.begin == 0 || watched->is_child())
+    return true;
+  if (!is_in_an_arena(span.begin) && !watched->this_thread().borrows_addresses) {
+    const AddressRange storage = offer(owner);
+    if (!storage.contains(span.begin))
+      return true;
+    span.end = std::min(span.end, storage.end);
+  }
+  return succeeds([&] { watched->expose(span, exposure, is_about_to_be_used); });
 }
 
 /// An address comes with no length, so it stands for the rest of its block.
@@ -63,19 +95,6 @@ AddressRange span_of_capsule(PyObject* capsule) {
   return from(address);
 }
 
-/// Otherwise one checkpoint would make every weight on a card slower to spill for the rest of the
-/// run, or keep it in place, and no recipe could rest on one. `TypedStorage` only passes the call
-/// on.
-bool caller_only_compares() {
-  std::vector<RawFrame> frames;
-  read_frames(PyThreadState_Get(), nullptr, frames);
-  for (const RawFrame& frame : frames)
-    if (const std::string file = text_of(frame.code->co_filename);
-        !file.ends_with("/torch/storage.py"))
-      return only_compares_addresses(file);
-  return false;
-}
-
 /// While this lives, an address that the thread takes is not taken for good.
 class Borrowing {
 public:
@@ -102,10 +121,10 @@ PyCFunction watch_address(nb::handle owner, const char* name) {
       return nb::steal(original(self, unused));
     }();
     const AddressRange span = span_of_integer(address.ptr());
-    const bool only_compares = watched->is_large_block(span.begin) && caller_only_compares();
+    const bool only_compares = span.begin != 0 && caller_only_compares();
     const bool is_on_card = watched->cards().card_of(span.begin) != Cards::kNone;
     const Borrowing borrowing(only_compares);
-    return (only_compares && is_on_card) || expose(span, Exposure::kPointer, false)
+    return (only_compares && is_on_card) || expose(self, span, Exposure::kPointer, false)
                ? address.release().ptr()
                : nullptr;
   };
@@ -118,8 +137,13 @@ void watch_alias(nb::handle owner, const char* name) {
   const PyCFunctionWithKeywords hook = [](PyObject* self, PyObject* arguments, PyObject* keywords) {
     nb::object alias =
         nb::steal(reinterpret_cast<PyCFunctionWithKeywords>(original)(self, arguments, keywords));
-    return alias && expose(kSpanOf(alias.ptr()), Exposure::kAlias, true) ? alias.release().ptr()
-                                                                         : nullptr;
+    // `numpy` is a method, and the others are functions.
+    PyObject* const tensor = torch_objects->is_tensor(self)    ? self
+                             : PyTuple_GET_SIZE(arguments) > 0 ? PyTuple_GET_ITEM(arguments, 0)
+                                                               : nullptr;
+    return alias && expose(tensor, kSpanOf(alias.ptr()), Exposure::kAlias, true)
+               ? alias.release().ptr()
+               : nullptr;
   };
   original = reinterpret_cast<void*>(
       swap_function(owner, name, reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(hook)),
@@ -144,22 +168,49 @@ void watch_storage_access(nb::handle storage, const char* name, int flags,
     // A resize makes its new block and then copies, and no copy may span two kinds of memory. The
     // old block is freed straight after, so it may as well stay for life.
     return is_on_card != kOnCard || is_zero ||
-                   expose(span, kOnCard ? Exposure::kAlias : Exposure::kPointer, true)
+                   expose(self, span, kOnCard ? Exposure::kAlias : Exposure::kPointer, true)
                ? original(self, argument)
                : nullptr;
   };
   original = swap_function(storage, name, hook, flags);
 }
 
+/// The legacy file format reads straight into a storage that it made earlier.
+void watch_storage_reads(nb::handle storage) {
+  static PyCFunction original;
+  const PyCFunction hook = [](PyObject* self, PyObject* arguments) {
+    const Borrowing borrowing(true);
+    const AddressRange bytes = offer(self);
+    if (bytes.empty() || watched->cards().card_of(bytes.begin) != Cards::kNone)
+      return original(self, arguments);
+    PyObject* result = nullptr;
+    succeeds([&] {
+      watched->run_unseen({&bytes, 1}, false, [&] { result = original(self, arguments); });
+    });
+    return result;
+  };
+  original = swap_function(storage, "_set_from_file", hook, METH_VARARGS);
+}
+
 } // namespace
 
-void watch_torch_exposures(ProcessRuntime& runtime) {
+bool expose_tensor(PyObject* tensor, Address address) {
+  return watched->cards().card_of(address) != Cards::kNone ||
+         expose(tensor, from(address), Exposure::kAlias, true);
+}
+
+void watch_torch_exposures(ProcessRuntime& runtime, const TorchCalls& calls, TorchObjects& torch) {
   if (std::exchange(watched, &runtime) != nullptr)
     return;
+  torch_calls = &calls;
+  torch_objects = &torch;
   const nb::module_ native = nb::module_::import_("torch._C");
   out_of_memory_error = nb::object(native.attr("OutOfMemoryError")).release().ptr();
   const nb::object tensor = native.attr("TensorBase");
   const nb::object storage = native.attr("StorageBase");
+  const nb::object slice = nb::module_::import_("torch").attr("UntypedStorage")(
+      0, nb::arg("device") = "cpu")[nb::slice(0, 0)];
+  calls.learn_slices(PyLong_AsVoidPtr(nb::object(slice.attr("_cdata")).ptr()));
   watch_address<0>(tensor, "data_ptr");
   watch_address<1>(tensor, "const_data_ptr");
   watch_alias<0, span_of_array>(tensor, "numpy");
@@ -167,7 +218,7 @@ void watch_torch_exposures(ProcessRuntime& runtime) {
   watch_alias<2, span_of_capsule>(native, "_to_dlpack_versioned");
   if (const PyCFunction storage_address = watch_address<2>(storage, "data_ptr")) {
     // The legacy file format uses system calls on the host, and operators on a card.
-    watch_storage_access<0, false>(storage, "_set_from_file", METH_VARARGS, storage_address);
+    watch_storage_reads(storage);
     watch_storage_access<1, false>(storage, "_write_file", METH_VARARGS, storage_address);
     watch_storage_access<2, true>(storage, "resize_", METH_O, storage_address);
   }

@@ -1,13 +1,17 @@
 #pragma once
 
 #include "api/process_runtime.hpp"
+#include "elbowroom/detail/process.hpp"
+#include "torch_objects.hpp"
 
 namespace elbowroom {
 
-/// Tells the arena whenever Python code takes a tensor's address or an alias of its memory.
-///
-/// No result depends on it. It is what keeps a system call on such memory from meeting a page
-/// that is being spilled, and failing with `EFAULT`.
-void watch_torch_exposures(ProcessRuntime& runtime);
+/// Tells the arena whenever Python code takes a tensor's address or an alias of its memory, before
+/// that code has it.
+void watch_torch_exposures(ProcessRuntime& runtime, const TorchCalls& calls, TorchObjects& torch);
+
+/// For an address that C code has just taken from `tensor`. False, with Python's error set, if it
+/// could not be made safe to use.
+[[nodiscard]] bool expose_tensor(PyObject* tensor, Address address);
 
 } // namespace elbowroom

@@ -34,10 +34,6 @@ constexpr std::array<std::string_view, 10> kLibraryPaths{
     "/site-packages/", "/dist-packages/",  "/lib/python3",  "/lib64/python3", "/torchinductor_",
     "/torch/nn/",      "/torch/autograd/", "/torch/optim/", "/torch/_",       "/elbowroom/_"};
 
-constexpr std::array<std::string_view, 5> kComparingPaths{
-    "/torch/serialization.py", "/torch/nn/modules/rnn.py", "/safetensors/",
-    "/huggingface_hub/serialization/", "/transformers/modeling_utils.py"};
-
 /// Never destroyed: other threads may still be running at exit.
 std::string& claimed_package() {
   static auto* const path = new std::string;
@@ -68,11 +64,6 @@ bool is_users_file(std::string_view file) {
 void claim_package(std::string_view name) {
   if (name != "torch")
     claimed_package() = "-packages/" + std::string(name) + "/";
-}
-
-bool only_compares_addresses(std::string_view file) {
-  return std::any_of(kComparingPaths.begin(), kComparingPaths.end(),
-                     [&](std::string_view part) { return contains(file, part); });
 }
 
 Activity activity_of(std::string_view file, std::string_view function) {

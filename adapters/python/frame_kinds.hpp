@@ -11,10 +11,6 @@ namespace elbowroom {
 /// Counts a package as the user's own, wherever it is installed. Call it before any thread starts.
 void claim_package(std::string_view name);
 
-/// Whether the code in a file takes the addresses of a card's tensors only to see which share
-/// memory.
-[[nodiscard]] bool only_compares_addresses(std::string_view file);
-
 /// What a call in one of PyTorch's or Python's own functions shows the program to be doing.
 [[nodiscard]] trace::Activity activity_of(std::string_view file, std::string_view function);
 

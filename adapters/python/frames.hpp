@@ -14,6 +14,13 @@
 
 namespace elbowroom {
 
+/// Only then may a thread that holds it read another's frames.
+#ifdef Py_GIL_DISABLED
+inline constexpr bool kGilStopsOtherThreads = false;
+#else
+inline constexpr bool kGilStopsOtherThreads = true;
+#endif
+
 struct RawFrame {
   PyCodeObject* code;
   int instruction;

@@ -2,6 +2,7 @@
 
 #include "without_gil.hpp"
 
+#include "frames.hpp"
 #include "holders.hpp"
 
 namespace nb = nanobind;
@@ -91,6 +92,17 @@ Origin Interpreter::origin() {
   return thread != nullptr ? stacks_.origin(thread) : Origin{};
 }
 
+const SourceLine* Interpreter::main_line() {
+  const auto answer = [](void* self) {
+    auto& interpreter = *static_cast<Interpreter*>(self);
+    interpreter.main_line_ = interpreter.origin().line;
+    return 0;
+  };
+  if (is_attached_ && !has_asked_main_.exchange(true))
+    Py_AddPendingCall(answer, this);
+  return main_line_;
+}
+
 trace::StackId Interpreter::stack(trace::Recorder& recorder, bool is_in_allocation) {
   PyThreadState* const thread = this_thread();
   return thread != nullptr ? stacks_.stack(thread, recorder, !is_in_allocation) : 0;
@@ -98,6 +110,8 @@ trace::StackId Interpreter::stack(trace::Recorder& recorder, bool is_in_allocati
 
 /// Python hands over the GIL just after a call returns, so this is the line that made that call.
 trace::StackId Interpreter::main_stack(trace::Recorder& recorder) {
+  if (!kGilStopsOtherThreads)
+    return 0;
   if (sampling_thread_ == nullptr)
     sampling_thread_ = PyThreadState_New(PyThreadState_GetInterpreter(main_thread_));
   if (sampling_thread_ == nullptr || !is_attached_)

@@ -11,6 +11,7 @@ public:
   bool collect(Collection kind) override;
   void let_others_run(const std::function<void()>& wait) override;
   Origin origin() override;
+  const SourceLine* main_line() override;
 
   trace::StackId stack(trace::Recorder& recorder, bool is_in_allocation) override;
   trace::StackId main_stack(trace::Recorder& recorder) override;
@@ -35,6 +36,8 @@ private:
   bool run_collector(int generation, trace::Collection::Phase cause);
 
   std::atomic<bool> is_attached_ = true;
+  std::atomic<bool> has_asked_main_ = false;
+  std::atomic<const SourceLine*> main_line_ = nullptr;
   PyThreadState* main_thread_ = PyThreadState_Get();
   PyThreadState* sampling_thread_ = nullptr;
   Stacks stacks_;

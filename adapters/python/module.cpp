@@ -32,6 +32,7 @@ namespace elbowroom {
 namespace {
 
 ProcessRuntime* started = nullptr;
+const TorchCalls* attached = nullptr;
 
 Interpreter& interpreter() {
   static auto* const instance = new Interpreter;
@@ -73,15 +74,17 @@ void attach_cuda(const std::string& library) {
   if (const char* const obstacle =
           load<const char*(Runtime*)>(library, "elbowroom_install_cuda")(&runtime()))
     throw std::invalid_argument(obstacle);
-  watch_for_strangers(runtime());
+  watch_raw_streams();
   watch_backward_calls();
 }
 
 void attach_torch(const std::string& library, bool serves_cards) {
   load<void(Runtime*, bool)>(library, "elbowroom_install_torch")(&runtime(), serves_cards);
-  watch_torch_exposures(runtime());
-  share_storages_namelessly();
+  attached = load<const TorchCalls*()>(library, "elbowroom_torch_calls")();
   TorchObjects& torch = interpreter().meet_torch(runtime().inspect());
+  watch_torch_exposures(runtime(), *attached, torch);
+  watch_native_code(runtime(), *attached);
+  share_storages_namelessly();
   if (Recording* const recording = runtime().recording()) {
     record_idle_calls(*recording, torch);
     recording->start_sampling();
@@ -180,6 +183,7 @@ NB_MODULE(_core, module) { // NOLINT(performance-unnecessary-value-param)
   module.def("try_card", try_card);
   module.def("expect_strangers",
              [](const char* cause) { runtime().cards().expect_strangers(cause); });
+  module.def("look_for_new_code", [] { attached->look_for_new_code(); });
   module.def("renew_fault_handler", FaultGate::renew_handler);
   module.def("trim", [] { runtime().trim(); });
   module.def("prepare_for_exit", [] {

@@ -14,7 +14,8 @@ namespace {
 void for_threads(const std::function<void(PyThreadState*)>& visit) {
   for (PyThreadState* thread = PyInterpreterState_ThreadHead(PyInterpreterState_Get());
        thread != nullptr; thread = PyThreadState_Next(thread))
-    visit(thread);
+    if (kGilStopsOtherThreads || thread == PyThreadState_Get())
+      visit(thread);
 }
 
 PyObject* main_globals() {

@@ -1,19 +1,23 @@
 #include "stranger_hooks.hpp"
 
 #include "builtin_swap.hpp"
+#include "exposure_hooks.hpp"
+
+#include <cstring>
 
 namespace nb = nanobind;
 
 namespace elbowroom {
 namespace {
 
-ProcessRuntime* watched = nullptr;
+ProcessCards* watched_cards = nullptr;
+void (*on_new_code)() = nullptr;
 
 /// Triton and `torch.compile` ask for the stream in this way before every launch.
-void watch_raw_streams() {
+void watch_stream_requests() {
   static PyCFunction original;
   const PyCFunction hook = [](PyObject* self, PyObject* device) {
-    watched->cards().note_launch("Triton or compiled code launches kernels of its own");
+    watched_cards->note_launch("Triton or compiled code launches kernels of its own");
     return original(self, device);
   };
   original =
@@ -39,8 +43,15 @@ ExchangeTable original_table;
 
 template <int kCopy, ExchangeTable::Take ExchangeTable::*kTake>
 int take_as_stranger(void* tensor, void* out) {
-  watched->cards().note_launch("a library takes tensors through DLPack's C interface");
-  return (original_table<kCopy>.*kTake)(tensor, out);
+  if (!watched_cards->opened().empty())
+    watched_cards->note_launch("a library takes tensors through DLPack's C interface");
+  if (const int status = (original_table<kCopy>.*kTake)(tensor, out); status != 0)
+    return status;
+  // DLPack's tensor starts with its data pointer, and the owned form puts 32 bytes before it.
+  Address data = 0;
+  std::memcpy(&data, kTake == &ExchangeTable::take_owned ? *static_cast<char**>(out) + 32 : out,
+              sizeof data);
+  return expose_tensor(static_cast<PyObject*>(tensor), data) ? 0 : -1;
 }
 
 template <int kCopy>
@@ -63,30 +74,41 @@ void watch_exchange_table(const char* module, const char* type) {
   tensor.attr(kAttribute) = nb::steal(PyCapsule_New(&table, kName, nullptr));
 }
 
-void watch_extension_modules() {
+/// False if it cannot.
+bool watch_extension_modules() {
   using Function = PyObject* (*)(PyObject*, PyObject* const*, Py_ssize_t);
   static void* original;
   const Function hook = [](PyObject* self, PyObject* const* arguments, Py_ssize_t count) {
     PyObject* const module = reinterpret_cast<Function>(original)(self, arguments, count);
-    watched->cards().look_for_strangers();
+    watched_cards->look_for_strangers();
+    on_new_code();
     return module;
   };
   original = reinterpret_cast<void*>(
       swap_function(nb::module_::import_("_imp"), "create_dynamic",
                     reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(hook)), METH_FASTCALL));
-  if (original == nullptr)
-    watched->cards().expect_strangers("this Python does not show which modules it loads");
+  return original != nullptr;
 }
 
 } // namespace
 
-void watch_for_strangers(ProcessRuntime& runtime) {
-  if (std::exchange(watched, &runtime) != nullptr)
+void watch_native_code(ProcessRuntime& runtime, const TorchCalls& calls) {
+  if (std::exchange(watched_cards, &runtime.cards()) != nullptr)
     return;
-  watch_raw_streams();
+  on_new_code = calls.look_for_new_code;
   watch_exchange_table<0>("torch", "Tensor");
   watch_exchange_table<1>("torch.utils.dlpack", "ReadOnlyTensorWrapper");
-  watch_extension_modules();
+  if (watch_extension_modules())
+    return;
+  constexpr const char* kCause = "this Python does not show which modules it loads";
+  watched_cards->expect_strangers(kCause);
+  runtime.expect_hidden_pointers(kCause);
+}
+
+void watch_raw_streams() {
+  static bool is_done = false;
+  if (!std::exchange(is_done, true))
+    watch_stream_requests();
 }
 
 } // namespace elbowroom

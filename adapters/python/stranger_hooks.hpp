@@ -1,11 +1,15 @@
 #pragma once
 
 #include "api/process_runtime.hpp"
+#include "elbowroom/detail/process.hpp"
 
 namespace elbowroom {
 
-/// Tells the cards when Python is about to launch kernels outside any operator, or has loaded a
-/// module that may. Call it once PyTorch is imported, with the GIL held.
-void watch_for_strangers(ProcessRuntime& runtime);
+/// Tells the runtime when Python has loaded a native module, or C code takes a tensor through
+/// DLPack. Call these once PyTorch is imported, with the GIL held.
+void watch_native_code(ProcessRuntime& runtime, const TorchCalls& calls);
+
+/// Tells the cards when Python is about to launch kernels outside any operator.
+void watch_raw_streams();
 
 } // namespace elbowroom

@@ -14,7 +14,7 @@ TorchObjects::TorchObjects(InspectTensor inspect) : inspect_(inspect) {
       nb::getattr(nb::getattr(module_, "_wrapped_call_impl", nb::none()), "__code__", nb::none());
 }
 
-TensorStorages TorchObjects::storages_of(nb::handle tensor) {
+const void* TorchObjects::implementation_of(nb::handle tensor) {
   const auto* const words = reinterpret_cast<void* const*>(tensor.ptr());
   if (implementation_word_ == 0) {
     const Unhooked unhooked(*this);
@@ -24,8 +24,11 @@ TensorStorages TorchObjects::storages_of(nb::handle tensor) {
       if (words[word] == PyLong_AsVoidPtr(address.ptr()))
         implementation_word_ = word;
   }
-  const void* const implementation =
-      implementation_word_ != 0 ? words[implementation_word_] : nullptr;
+  return implementation_word_ != 0 ? words[implementation_word_] : nullptr;
+}
+
+TensorStorages TorchObjects::storages_of(nb::handle tensor) {
+  const void* const implementation = implementation_of(tensor);
   return implementation != nullptr ? inspect_(implementation) : TensorStorages{};
 }
 

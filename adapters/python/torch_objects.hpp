@@ -26,6 +26,8 @@ public:
     return reinterpret_cast<PyCodeObject*>(module_call_.ptr());
   }
 
+  /// Its `c10::TensorImpl`, or null.
+  [[nodiscard]] const void* implementation_of(nanobind::handle tensor);
   [[nodiscard]] TensorStorages storages_of(nanobind::handle tensor);
 
   /// One of the properties that every tensor has. A subclass's override is passed over. Call it

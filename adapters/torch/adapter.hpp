@@ -8,8 +8,7 @@ namespace elbowroom::torch_adapter {
 extern Runtime* runtime;
 extern AddressRange arena_addresses;
 
-/// The `c10::Allocator` of the tensors that were made before installation, and what frees them.
-extern const void* stock_allocator;
+/// What frees the tensors that were made before installation.
 extern void (*stock_deleter)(void*);
 
 /// What frees those that are made after it.
@@ -21,6 +20,10 @@ void install_allocator();
 /// Sends every outermost ATen operator through the runtime. Those that only a card needs cost the
 /// CPU time, and are left alone without `serves_cards`.
 void intercept_operators(bool serves_cards);
+
+/// Gives the operators that have been registered outside ATen their operands, and tells the runtime
+/// of a library that takes tensors in no operator. Never while a library is being loaded.
+void look_for_new_code();
 
 /// Tells `observer` of every operator that the program calls. It changes nothing that they do.
 void observe_operators(Observer& observer);

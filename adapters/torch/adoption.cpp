@@ -3,17 +3,13 @@
 #include "adapter.hpp"
 
 #include <ATen/MapAllocator.h>
-#include <c10/core/CPUAllocator.h>
-#include <c10/core/impl/COWDeleter.h>
-#include <dlfcn.h>
-
-#include <cstring>
 
 namespace elbowroom::torch_adapter {
 namespace {
 
 struct Adopted {
   Address data;
+  bool is_mapping;
   std::unique_ptr<void, c10::DeleterFnPtr> owner;
 };
 
@@ -28,36 +24,35 @@ void release_stock(void* data) {
   stock_deleter(data);
 }
 
-/// libshm has no header. `dladdr` is slow, so the last answer is kept.
-bool is_from_libshm(c10::DeleterFnPtr deleter) {
-  static thread_local std::pair<c10::DeleterFnPtr, bool> last{};
-  if (last.first != deleter) {
-    Dl_info origin{};
-    last = {deleter, ::dladdr(reinterpret_cast<void*>(deleter), &origin) != 0 &&
-                         std::strstr(origin.dli_fname, "libshm") != nullptr};
-  }
-  return last.second;
+/// That of a storage which is a slice of another, and holds that one as its context.
+c10::DeleterFnPtr slice_deleter = nullptr;
+
+bool is_private_mapping(const c10::DataPtr& pointer) {
+  if (pointer.get_deleter() == release)
+    return static_cast<const Adopted*>(pointer.get_context())->is_mapping;
+  const at::MapAllocator* const mapping = at::MapAllocator::fromDataPtr(pointer);
+  return mapping != nullptr &&
+         (mapping->flags() & (at::ALLOCATOR_MAPPED_SHARED | at::ALLOCATOR_MAPPED_SHAREDMEM)) == 0;
 }
 
-/// PyTorch recognises shared and copy-on-write storages by their deleters, which must stay. Any
-/// other shared mapping is found out by the runtime before it would be spilled.
-bool may_wrap(const c10::StorageImpl& storage, const c10::DataPtr& pointer) {
+/// Whether only PyTorch knows the memory's address, and only this storage's death can end it. That
+/// rules out a buffer, an array or a device's memory under a tensor.
+bool is_its_own(const c10::StorageImpl& storage, const c10::DataPtr& pointer) {
   const c10::DeleterFnPtr deleter = pointer.get_deleter();
-  // With no context, nothing would say when the memory goes.
-  if (pointer.get_context() == nullptr || deleter == release || deleter == release_stock ||
-      deleter == c10::impl::cow::cow_deleter)
-    return false;
-  // Pinned memory, say, whose physical pages a device knows.
-  const c10::Allocator* allocator = storage.allocator();
-  if (allocator != nullptr && allocator != c10::GetDefaultCPUAllocator() &&
-      allocator != c10::GetCPUAllocator() && allocator != stock_allocator)
-    return false;
-  if (const at::MapAllocator* mapping = at::MapAllocator::fromDataPtr(pointer))
-    return (mapping->flags() & (at::ALLOCATOR_MAPPED_SHARED | at::ALLOCATOR_MAPPED_SHAREDMEM)) == 0;
-  return at::RefcountedMapAllocator::fromDataPtr(pointer) == nullptr && !is_from_libshm(deleter);
+  // `numpy()` leaves a storage unresizable.
+  if (deleter == stock_deleter)
+    return pointer.get_context() == pointer.get() && storage.resizable();
+  if (deleter != slice_deleter || pointer.get_context() == nullptr)
+    return deleter != release && is_private_mapping(pointer);
+  auto* const whole = static_cast<c10::StorageImpl*>(pointer.get_context());
+  return !whole->resizable() && is_private_mapping(whole->_mutable_data_ptr_no_checks());
 }
 
 } // namespace
+
+void learn_slices(c10::StorageImpl& slice) {
+  slice_deleter = slice._mutable_data_ptr_no_checks().get_deleter();
+}
 
 /// Of two threads that offer one storage, the runtime accepts only the first.
 void offer_for_adoption(c10::StorageImpl& storage) {
@@ -65,12 +60,13 @@ void offer_for_adoption(c10::StorageImpl& storage) {
   void* const data = pointer.get();
   const AddressRange range = AddressRange::sized(address_of(data), storage.nbytes());
   if (range.size() < Runtime::kSmallestAdopted || !pointer.device().is_cpu() ||
-      arena_addresses.contains(range.begin) || !may_wrap(storage, pointer) ||
+      arena_addresses.contains(range.begin) || !is_its_own(storage, pointer) ||
       !runtime->adopt(range))
     return;
   if (pointer.compare_exchange_deleter(stock_deleter, release_stock))
     return;
-  auto* const adopted = new Adopted{range.begin, pointer.move_context()};
+  auto* const adopted =
+      new Adopted{range.begin, is_private_mapping(pointer), pointer.move_context()};
   pointer = c10::DataPtr(data, adopted, release, pointer.device());
 }
 

@@ -8,4 +8,7 @@ namespace elbowroom::torch_adapter {
 /// memory is its own to keep. The runtime is told before that memory is freed.
 void offer_for_adoption(c10::StorageImpl& storage);
 
+/// Python can slice a storage, as loaders of mapped weights do. `slice` is such a one.
+void learn_slices(c10::StorageImpl& slice);
+
 } // namespace elbowroom::torch_adapter

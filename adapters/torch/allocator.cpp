@@ -1,5 +1,6 @@
 #include "adapter.hpp"
 
+#include <ATen/Parallel.h>
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/impl/alloc_cpu.h>
 
@@ -23,7 +24,7 @@ namespace {
 /// It has no data members, so that any other allocator object can be turned into one.
 struct ArenaAllocator final : c10::Allocator {
   c10::DataPtr allocate(size_t size) override {
-    void* data = size != 0 ? runtime->allocate(size) : nullptr;
+    void* data = size != 0 ? runtime->allocate(size, at::in_parallel_region()) : nullptr;
     if (data == nullptr)
       data = c10::alloc_cpu(size);
     c10::profiledCPUMemoryReporter().New(data, size);
@@ -41,7 +42,6 @@ static_assert(sizeof(ArenaAllocator) == sizeof(void*));
 } // namespace
 
 void install_allocator() {
-  stock_allocator = c10::GetCPUAllocator();
   stock_deleter = c10::GetCPUAllocator()->raw_deleter();
   static auto* const allocator = new ArenaAllocator;
   c10::SetCPUAllocator(allocator, 2);

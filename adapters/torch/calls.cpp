@@ -109,13 +109,15 @@ private:
 /// A boxed kernel consumes its arguments, so they are kept here and pushed for each attempt.
 class BoxedCall final : public RecordableCall {
 public:
-  BoxedCall(const OperatorTraits& traits, Stack& stack, BoxedKernel kernel)
+  BoxedCall(const OperatorTraits& traits, Stack& stack, BoxedKernel kernel, Streaming streaming)
       : RecordableCall(traits,
                        SideEffects::can_undo(traits, std::span(stack).last(traits.argument_count))),
         stack_(stack), base_(stack.size() - traits.argument_count),
         arguments_(std::make_move_iterator(stack.begin() + static_cast<std::ptrdiff_t>(base_)),
                    std::make_move_iterator(stack.end())),
-        kernel_(kernel) {}
+        kernel_(kernel), streaming_(streaming) {}
+
+  [[nodiscard]] Streaming streaming() const override { return streaming_; }
 
   void list_operands(std::vector<Operand>& operands) const override {
     add_arguments(traits_, arguments_, operands);
@@ -135,6 +137,7 @@ public:
 
   void attempt() override {
     const InKernel in_kernel;
+    streaming_ = Streaming::kNo; // It may have written something by the time that it fails.
     std::optional<Drawing> drawing;
     if (traits_.is_random)
       drawing.emplace();
@@ -179,10 +182,18 @@ private:
   std::size_t base_;
   c10::SmallVector<c10::IValue, 8> arguments_;
   BoxedKernel kernel_;
+  Streaming streaming_;
   std::unique_ptr<SideEffects> side_effects_;
   bool has_run_ = false;
   bool drew_alone_ = false;
 };
+
+/// Where an extension may take any tensor's address, PyTorch is to say when one does.
+void run_call(RecordableCall& call) {
+  runtime->run(call);
+  if (runtime->hides_pointers()) [[unlikely]]
+    call.watch_storages(1);
+}
 
 } // namespace
 
@@ -229,18 +240,18 @@ void run_typed(const OperatorTraits& traits, std::span<const c10::TensorImpl* co
                c10::function_ref<const c10::TensorImpl*()> kernel,
                c10::function_ref<void(RecipeWriter&)> write) {
   TypedCall call(traits, arguments, kernel, write);
-  runtime->run(call);
+  run_call(call);
 }
 
 void run_boxed(const OperatorTraits& traits, Stack& stack, BoxedKernel kernel) {
   if (traits.is_loop_on_cpu && !has_tensor_on_card(std::span(stack).last(traits.argument_count)))
     return kernel(stack);
-  const auto run = [&](Stack& arguments) {
-    BoxedCall call(traits, arguments, kernel);
-    runtime->run(call);
+  const auto run = [&](Stack& arguments, Streaming streaming) {
+    BoxedCall call(traits, arguments, kernel, streaming);
+    run_call(call);
   };
   if (!traits.is_sliceable || !run_in_slices(traits, stack, run))
-    run(stack);
+    run(stack, Streaming::kNo);
 }
 
 } // namespace elbowroom::torch_adapter

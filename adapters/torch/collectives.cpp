@@ -14,20 +14,13 @@ namespace {
 /// For as long as they live, the tensors in `value` are not dropped, and stay where they are if
 /// that is on a card. Those on the host are added to `buffers`.
 void list_buffers(const c10::IValue& value, std::vector<AddressRange>& buffers) {
-  if (value.isList()) {
-    for (const c10::IValue& element : value.toListRef())
-      list_buffers(element, buffers);
-  } else if (value.isTensor()) {
-    for_parts(*value.unsafeToTensorImpl(), 0, [&](const c10::TensorImpl& part, std::size_t) {
-      if (span_of(part).empty())
-        return;
-      let_escape(*served_storage(part));
-      if (is_on_card(part))
-        runtime->cards().keep_in_place(span_of(part).begin);
-      else
-        buffers.push_back(span_of(part));
-    });
-  }
+  for_buffers(value, [&](const c10::TensorImpl& part) {
+    let_escape(*served_storage(part));
+    if (is_on_card(part))
+      runtime->cards().keep_in_place(span_of(part).begin);
+    else
+      buffers.push_back(span_of(part));
+  });
 }
 
 /// The reference is weak, since a work keeps its tensors alive.

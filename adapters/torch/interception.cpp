@@ -1,10 +1,10 @@
-// One kernel per operator at BackendSelect, which every thread passes, below autograd, autocast
-// and `torch.func`. This is the only file that includes the dispatcher, which is slow to compile.
+// One kernel per ATen operator at BackendSelect, which every thread passes, below autograd,
+// autocast and `torch.func`.
 
 #include "adapter.hpp"
 #include "calls.hpp"
 #include "collectives.hpp"
-#include "computed_kernel.hpp"
+#include "dispatcher.hpp"
 #include "lean/lean.hpp"
 #include "libraries.hpp"
 #include "recipe.hpp"
@@ -24,8 +24,6 @@ using at::Tensor;
 using c10::DispatchKey;
 using c10::DispatchKeySet;
 using c10::KernelFunction;
-
-constexpr DispatchKeySet kBelow(DispatchKeySet::FULL_AFTER, DispatchKey::BackendSelect);
 
 bool is_for_card(DispatchKeySet keys) {
   return keys.has_backend(c10::BackendComponent::CUDABit);
@@ -281,11 +279,6 @@ KernelFunction interceptor_for(const Target& target) {
   return KernelFunction::makeFromBoxedFunctor(std::make_unique<BoxedInterceptor>(target));
 }
 
-bool has_kernel(const c10::OperatorHandle& handle, std::initializer_list<DispatchKey> keys) {
-  return std::any_of(keys.begin(), keys.end(),
-                     [&](DispatchKey key) { return handle.hasKernelForDispatchKey(key); });
-}
-
 bool has_card_kernel(const c10::OperatorHandle& handle) {
   return has_kernel(handle, {DispatchKey::CUDA, DispatchKey::SparseCUDA, DispatchKey::SparseCsrCUDA,
                              DispatchKey::NestedTensorCUDA, DispatchKey::QuantizedCUDA});
@@ -301,10 +294,7 @@ bool is_to_intercept(const c10::OperatorHandle& handle, bool serves_cards) {
   // Of the operators that change only a tensor's shape, this one copies when it grows.
   if (handle.hasTag(at::Tag::inplace_view))
     return serves_cards && schema.name() == "aten::resize_";
-  return (serves_cards && has_card_kernel(handle)) ||
-         has_kernel(handle, {DispatchKey::CPU, DispatchKey::SparseCPU, DispatchKey::SparseCsrCPU,
-                             DispatchKey::CompositeExplicitAutograd,
-                             DispatchKey::CompositeExplicitAutogradNonFunctional});
+  return (serves_cards && has_card_kernel(handle)) || has_cpu_kernel(handle);
 }
 
 /// Kernels at a device's key would hide from `torch.compile` that the operator is composite.
@@ -337,14 +327,10 @@ void call_operator(const OperatorTraits& traits, c10::Stack& stack) {
 }
 
 void intercept_operators(bool serves_cards) {
-  // PyTorch warns when a kernel is registered over another.
-  const Silence silence;
   auto& dispatcher = c10::Dispatcher::singleton();
-  static auto* const registrations = new std::vector<c10::RegistrationHandleRAII>;
-  const auto add = [&](const c10::OperatorName& name, KernelFunction kernel,
-                       DispatchKey key = DispatchKey::BackendSelect) {
-    registrations->push_back(
-        dispatcher.registerImpl(name, key, std::move(kernel), std::nullopt, nullptr, "elbowroom"));
+  const auto add = [](const c10::OperatorName& name, KernelFunction kernel,
+                      DispatchKey key = DispatchKey::BackendSelect) {
+    register_for_good(name, key, std::move(kernel));
   };
   for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
     const auto handle = dispatcher.findSchema(name);

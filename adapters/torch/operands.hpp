@@ -13,6 +13,10 @@ inline Address address_of_bytes(c10::StorageImpl& storage) {
   return address_of(storage._mutable_data_ptr_no_checks().get());
 }
 
+inline AddressRange extent_of(c10::StorageImpl& storage) {
+  return AddressRange::sized(address_of_bytes(storage), storage.nbytes());
+}
+
 inline bool is_on_card(const c10::TensorImpl& tensor) {
   const c10::StorageImpl* const storage = tensor.unsafe_storage().unsafeGetStorageImpl();
   return storage != nullptr && storage->device_type() == c10::DeviceType::CUDA;
@@ -48,7 +52,7 @@ inline AddressRange span_of(const c10::TensorImpl& tensor) {
   c10::StorageImpl* const storage = served_storage(tensor);
   if (storage == nullptr)
     return {};
-  const AddressRange whole = AddressRange::sized(address_of_bytes(*storage), storage->nbytes());
+  const AddressRange whole = extent_of(*storage);
   if (whole.size() <= kLargestSmallBlock || tensor.is_nested() || tensor.is_python_dispatch())
     return whole;
   if (tensor.numel() == 0)
@@ -62,7 +66,7 @@ inline AddressRange span_after_resize(const c10::TensorImpl& tensor, c10::IntArr
   c10::StorageImpl* const storage = served_storage(tensor);
   if (storage == nullptr || tensor.sizes() == sizes)
     return span_of(tensor);
-  const AddressRange whole = AddressRange::sized(address_of_bytes(*storage), storage->nbytes());
+  const AddressRange whole = extent_of(*storage);
   std::uint64_t elements = 0;
   const Bytes offset = static_cast<Bytes>(tensor.storage_offset()) * tensor.itemsize();
   if (c10::safe_multiplies_u64(sizes, &elements) ||
@@ -118,6 +122,20 @@ void for_tensors(std::span<const c10::IValue> values, Visit visit) {
         if (position += kMostArguments; element.isTensor())
           visit(*element.unsafeToTensorImpl(), position);
     }
+  }
+}
+
+/// Calls `visit(part)` for each dense tensor with bytes in `value`, however deep in lists.
+template <class Visit>
+void for_buffers(const c10::IValue& value, const Visit& visit) {
+  if (value.isList()) {
+    for (const c10::IValue& element : value.toListRef())
+      for_buffers(element, visit);
+  } else if (value.isTensor()) {
+    for_parts(*value.unsafeToTensorImpl(), 0, [&](const c10::TensorImpl& part, std::size_t) {
+      if (!span_of(part).empty())
+        visit(part);
+    });
   }
 }
 

@@ -146,7 +146,7 @@ public:
     call_operator(traits, stack);
     for (std::size_t index = 0; index < stack.size(); ++index)
       if (c10::StorageImpl* const storage = served_storage(*stack[index].unsafeToTensorImpl()))
-        offer(index, AddressRange::sized(address_of_bytes(*storage), storage->nbytes()));
+        offer(index, extent_of(*storage));
   }
 
   [[nodiscard]] const char* name() const override { return traits.name.c_str(); }

@@ -12,10 +12,6 @@ namespace {
 
 using Kind = StorageAccess::Kind;
 
-AddressRange extent_of(c10::StorageImpl& storage) {
-  return AddressRange::sized(address_of_bytes(storage), storage.nbytes());
-}
-
 Kind kind_of(const OperatorTraits& traits, const c10::TensorImpl& tensor, std::size_t index) {
   const auto& statistics = traits.running_statistics;
   if (std::find(statistics.begin(), statistics.end(), index) != statistics.end())

@@ -5,6 +5,7 @@
 #include <ATen/core/List.h>
 #include <ATen/core/Tensor.h>
 
+#include <algorithm>
 #include <numeric>
 
 namespace elbowroom::torch_adapter {
@@ -93,20 +94,37 @@ Bytes largest_slice(Arguments arguments) {
 } // namespace
 
 bool run_in_slices(const OperatorTraits& traits, Stack& stack,
-                   c10::function_ref<void(Stack&)> run) {
+                   c10::function_ref<void(Stack&, Streaming)> run) {
   const Arguments arguments = std::span(stack).last(traits.argument_count);
   const std::vector<Bytes> sizes = sizes_by_index(traits, arguments);
   const Bytes most = largest_slice(arguments);
   if (std::accumulate(sizes.begin(), sizes.end(), Bytes{0}) <= most ||
       (traits.is_loop_on_cpu && !is_uniform(arguments)))
     return false;
+  struct Slice {
+    std::size_t first;
+    std::size_t last;
+    Bytes size;
+  };
+  std::vector<Slice> slices;
+  for (std::size_t index = 0; index < sizes.size(); ++index) {
+    if (slices.empty() || slices.back().size + sizes[index] > most)
+      slices.push_back({index, index, 0});
+    ++slices.back().last;
+    slices.back().size += sizes[index];
+  }
+  // If any is to be refused, that had better be before the others have been applied.
+  const bool updates = !traits.is_repeatable;
+  if (const auto largest = std::ranges::max_element(slices, {}, &Slice::size);
+      updates && largest->size > most)
+    std::rotate(slices.begin(), largest, largest + 1);
+
   std::optional<c10::List<at::Tensor>> results;
-  for (std::size_t first = 0, last = 0; first < sizes.size(); first = last) {
-    Bytes size = sizes[last++];
-    for (; last < sizes.size() && size + sizes[last] <= most; ++last)
-      size += sizes[last];
-    Stack slice = slice_of(traits, arguments, first, last);
-    run(slice);
+  for (const Slice& each : slices) {
+    Stack slice = slice_of(traits, arguments, each.first, each.last);
+    run(slice, !updates                   ? Streaming::kNo
+               : &each == &slices.front() ? Streaming::kYes
+                                          : Streaming::kUnderWay);
     if (!slice.empty())
       (results ? *results : results.emplace()).append(slice.back().toTensorList());
   }

@@ -15,7 +15,8 @@ namespace {
 
 void before_mutable_access(c10::StorageImpl* storage) {
   if (!is_in_kernel())
-    runtime->escape(address_of_bytes(*storage), at::in_parallel_region());
+    runtime->escape(extent_of(*storage),
+                    at::in_parallel_region() ? Taker::kWorker : Taker::kUnknown);
 }
 
 } // namespace
@@ -43,7 +44,7 @@ void watch_for_writes(c10::StorageImpl& storage) {
 void let_escape(c10::StorageImpl& storage) {
   if (!is_watchable(storage))
     return;
-  runtime->escape(address_of_bytes(storage), false);
+  runtime->escape(extent_of(storage), Taker::kFramework);
   storage.clear_materializer();
 }
 

@@ -101,6 +101,9 @@ class Arena:
         if serves_cards:
             _cuda.attach(torch, build, waits=self._cuda_mode == "wait")
         _stay_ahead_of_faulthandler()
+        # An operator's library may be loaded by ctypes, and may register it at any time.
+        _follow(type(torch.ops), "load_library", _core.look_for_new_code)
+        _follow(torch._C, "_jit_get_operation", _core.look_for_new_code)
         self.attached_at = time.monotonic()
 
 
@@ -127,19 +130,24 @@ def _serve_cupy(cupy: ModuleType) -> None:
 def _stay_ahead_of_faulthandler() -> None:
     """It replaces the SIGSEGV handler that waits for pages in transit and dropped tensors."""
     import faulthandler
-    import functools
-
-    def renewing(function: Callable[..., object]) -> Callable[..., object]:
-        @functools.wraps(function)
-        def call(*arguments: object, **keywords: object) -> object:
-            result = function(*arguments, **keywords)
-            _core.renew_fault_handler()
-            return result
-
-        return call
 
     for name in ("enable", "disable"):
-        setattr(faulthandler, name, renewing(getattr(faulthandler, name)))
+        _follow(faulthandler, name, _core.renew_fault_handler)
+
+
+def _follow(owner: object, name: str, action: Callable[[], None]) -> None:
+    """Has `action` run after each call of the function `owner.name`."""
+    import functools
+
+    function = getattr(owner, name)
+
+    @functools.wraps(function)
+    def call(*arguments: object, **keywords: object) -> object:
+        result = function(*arguments, **keywords)
+        action()
+        return result
+
+    setattr(owner, name, call)
 
 
 current: Arena | None = None

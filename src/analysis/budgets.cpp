@@ -8,7 +8,7 @@ namespace {
 using Act = TrafficModel::Act;
 
 constexpr std::uint64_t kCallsBeforePeak = 50'000;
-constexpr std::size_t kMostAccesses = 500'000;
+constexpr std::size_t kMostModelledAccesses = 500'000;
 
 constexpr double kAssumedDiskRate = 1.0 * kGiB;
 constexpr Bytes kTrafficToMeasure = 256 * kMiB;
@@ -30,7 +30,7 @@ BudgetEstimator::BudgetEstimator(const Tracker& tracker, const Hindsight& hindsi
 }
 
 bool BudgetEstimator::is_modelling() const {
-  return tracker_.calls() >= first_call_ && model_.accesses() < kMostAccesses;
+  return tracker_.calls() >= first_call_ && model_.accesses() < kMostModelledAccesses;
 }
 
 void BudgetEstimator::on(const trace::Begin& /*event*/) {

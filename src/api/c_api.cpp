@@ -73,7 +73,7 @@ elbowroom_statistics for_c(const Statistics& figures) {
 /// Nothing is dropped, since nothing says when C++ takes a tensor's address for a system call.
 void start_process(Options options, void (*install)(Runtime*, bool)) {
   options.recompute = false;
-  options.exposes_blocks = true;
+  options.hides_pointers = true;
   static auto* const program = new NativeProgram;
   ProcessRuntime& runtime = ProcessRuntime::start(options, *program);
   install(&runtime, false);

@@ -7,7 +7,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto kPeriod = 100ms;
+constexpr auto kChildWatchPeriod = 100ms;
 
 /// Reading a child's page tables takes milliseconds. Past this allowance, it gets one part in this
 /// many of the time.
@@ -25,7 +25,8 @@ bool ChildWatch::look(Clock::time_point now) {
   const ChildMemory::Reading reading = memory_.read();
   const Clock::duration taken = Clock::now() - now;
   spent_ += reading.count != 0 ? taken : 0s;
-  next_ = now + kPeriod + (spent_ > kAllowance || reading.count == 0 ? taken * kShare : 0s);
+  next_ =
+      now + kChildWatchPeriod + (spent_ > kAllowance || reading.count == 0 ? taken * kShare : 0s);
   if (reading.size > peak_.size)
     peak_ = reading;
   if (beyond(reading.size, reported_) + beyond(reported_, reading.size) < kLargeChange)

@@ -87,14 +87,14 @@ ArenaSettings settings_for(const Options& options, const std::string& why_no_spi
     settings.least_sharers = ranks_on_this_machine();
   }
   settings.why_no_spill = why_no_spill;
-  settings.exposes_blocks = options.exposes_blocks;
+  settings.hides_pointers = options.hides_pointers;
   settings.pins_always = options.pins_always;
   if (options.recompute.value_or(!settings.evict_always))
     enable_recomputation(settings, std::move(this_thread));
-  // Under `ulimit -v`, leave half of the addresses to the rest of the program.
+  // The tables grow with the address space, and count against `ulimit -v` in full.
   rlimit addresses{};
-  if (::getrlimit(RLIMIT_AS, &addresses) == 0)
-    settings.address_space = std::min<Bytes>(settings.address_space, addresses.rlim_cur / 2);
+  if (::getrlimit(RLIMIT_AS, &addresses) == 0 && addresses.rlim_cur < settings.address_space / 16)
+    settings.address_space = 16 * addresses.rlim_cur;
   return settings;
 }
 

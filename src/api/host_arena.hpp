@@ -23,7 +23,7 @@ struct Options {
   std::string command{};
   LeanMode lean = LeanMode::kAuto;
   /// As in `ArenaSettings`, for the host.
-  bool exposes_blocks = false;
+  bool hides_pointers = false;
   bool pins_always = false;
   /// Whether this is the process's own arena, whose default budget is shared with others'.
   bool has_neighbours = false;

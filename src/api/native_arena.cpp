@@ -47,7 +47,7 @@ private:
 
 Options for_native_program(Options options) {
   options.recompute = false;
-  options.exposes_blocks = true;
+  options.hides_pointers = true;
   options.pins_always = true;
   return options;
 }
@@ -135,8 +135,10 @@ void NativeArena::watch_forks() {
         registry().mutex.unlock();
       },
       [] {
-        for (NativeArena* const arena : std::exchange(registry().arenas, {}))
+        for (NativeArena* const arena : std::exchange(registry().arenas, {})) {
+          arena->host_->in_child();
           arena->is_inherited_ = true;
+        }
         registry().mutex.unlock();
       });
 }

@@ -40,7 +40,7 @@ ProcessRuntime::ProcessRuntime(const Options& options, Program& program)
     : tiler_(options.lean, tile_allowance_for_tests()),
       host_(options, program, [this]() -> ThreadState& { return this_thread().host; }),
       arena_(*host_), addresses_(arena_.addresses()), cards_(*this, host_, options),
-      program_(program),
+      program_(program), hides_pointers_(options.hides_pointers),
       libraries_([this](Kept kept) { release_kept(kept); },
                  [this] {
                    return beyond(ResidentMemory::read().anonymous, arena_.statistics().reserved);
@@ -57,8 +57,10 @@ ProcessRuntime& ProcessRuntime::start(Options options, Program& program) {
 
   ::pthread_key_create(&thread_key, [](void* /*state*/) {
     const std::unique_ptr<ThreadSeats> state(std::exchange(thread_state, nullptr));
-    if (!instance->is_child_)
-      instance->arena_.retire(state->host);
+    if (instance->is_child_)
+      return;
+    state->loans.take_back_newest();
+    instance->arena_.retire(state->host);
   });
   ::pthread_atfork(
       [] {
@@ -76,7 +78,8 @@ ProcessRuntime& ProcessRuntime::start(Options options, Program& program) {
           instance->arena_.after_fork();
       },
       [] {
-        instance->is_child_ = true;
+        if (!std::exchange(instance->is_child_, true))
+          instance->arena_.in_child();
         if (instance->recording_)
           instance->recording_->abandon();
       });
@@ -127,30 +130,50 @@ Bytes ProcessRuntime::budget_at(Address address) const {
   return arena_at(address).budget();
 }
 
-void* ProcessRuntime::allocate(Bytes size) {
+void* ProcessRuntime::allocate(Bytes size, bool is_worker) {
   if (is_child_) [[unlikely]]
     return nullptr;
   ThreadSeats& seats = this_thread();
   ThreadState& thread = seats.host;
   if (seats.serves_collectives) [[unlikely]]
     return allocate_for_collective(thread, size);
+  // A Python number becomes a tensor outside its operator, at every call.
+  if (thread.operation == nullptr && size > kAlignment && !is_worker && !thread.is_replaying &&
+      (size > kLargestSmallBlock || arena_.is_tight())) [[unlikely]]
+    return allocate_outside_operator(seats, size);
   return allocate_with(arena_, thread, size, [&] { return arena_.allocate(thread, size); });
 }
 
-/// A small block would hold its slab in place, so those are left to the system.
-void* ProcessRuntime::allocate_for_collective(ThreadState& thread, Bytes size) {
-  if (size <= kLargestSmallBlock)
-    return nullptr;
+template <class Keep>
+void* ProcessRuntime::allocate_and_keep(ThreadState& thread, Bytes size, Keep keep) {
   return allocate_with(arena_, thread, size, [&] {
     const Address block = arena_.allocate(thread, size);
     try {
-      arena_.keep_in_place(block);
+      keep(AddressRange::sized(block, size));
     } catch (const OutOfMemory&) {
       arena_.free(thread, block);
       throw;
     }
     return block;
   });
+}
+
+void* ProcessRuntime::allocate_outside_operator(ThreadSeats& thread, Bytes size) {
+  Loans& loans = thread.loans;
+  loans.take_back_newest();
+  if (!loans.is_open() && size > kLargestSmallBlock && size > arena_.largest_request())
+    arena_.unlock_if_quiescent();
+  return allocate_and_keep(thread.host, size, [&](AddressRange block) {
+    loans.is_open() ? loans.add(block) : loans.lend_newest(block);
+  });
+}
+
+/// A small block would hold its slab in place, so those are left to the system.
+void* ProcessRuntime::allocate_for_collective(ThreadState& thread, Bytes size) {
+  if (size <= kLargestSmallBlock)
+    return nullptr;
+  return allocate_and_keep(thread, size,
+                           [&](AddressRange block) { arena_.keep_in_place(block.begin); });
 }
 
 void ProcessRuntime::free(void* pointer) {
@@ -162,12 +185,12 @@ void ProcessRuntime::free(void* pointer) {
 
 Address ProcessRuntime::allocate_array(Bytes size, Bytes lead, bool is_zeroed, bool may_collect) {
   ThreadState& thread = this_thread().host;
+  this_thread().loans.take_back_newest();
   Address array = 0;
   try {
     array = arena_.allocate_array(thread, size, lead, is_zeroed);
   } catch (const OutOfMemory&) {
-    // Beside PyTorch the array goes elsewhere, and operators see to the garbage.
-    if (!may_collect || inspect_ != nullptr)
+    if (!may_collect || is_in_operator())
       throw;
     arena_.collect(Collection::kForced);
     array = arena_.allocate_array(thread, size, lead, is_zeroed);
@@ -206,6 +229,7 @@ void ProcessRuntime::run(Operation& operation) {
   if (is_child_ || thread.host.operation != nullptr) [[unlikely]]
     return operation.attempt();
   cards_.seat(thread);
+  thread.loans.take_back_newest();
   cards_.recall_if_due();
   collectives_.release_finished();
   const bool is_check_due = ++thread.operators % kOperatorsPerCheck == 0;
@@ -219,13 +243,61 @@ void ProcessRuntime::run(Operation& operation) {
     const OtherWaysHidden other_ways(thread.other_ways);
     try {
       climb_ladder(thread.all, operation, other_ways.has_any());
-    } catch (const DoesNotFit&) {
-      if (!operation.repeatable() || thread.serves_collectives ||
-          !collectives_.wait_until_holding(0))
+    } catch (const DoesNotFit& error) {
+      if (operation.streaming() != Streaming::kNo && &error.arena() == &arena_)
+        stream(thread, operation, error);
+      else if (operation.repeatable() && !thread.serves_collectives &&
+               collectives_.wait_until_holding(0))
+        climb_ladder(thread.all, operation, other_ways.has_any());
+      else
         throw;
-      climb_ladder(thread.all, operation, other_ways.has_any());
     }
+    if (thread.loans.is_open()) [[unlikely]]
+      lend_results(thread.loans, operation);
   });
+}
+
+/// An error would leave a step half applied, and a second try would apply that half again.
+void ProcessRuntime::stream(ThreadSeats& thread, Operation& operation, const DoesNotFit& error) {
+  const bool is_under_way = operation.streaming() == Streaming::kUnderWay;
+  if (error.shortage().cause == Shortage::Cause::kDamaged ||
+      !(arena_.share_operands(operation) || is_under_way))
+    throw error;
+  const Overdraft before = std::exchange(thread.host.overdraft, Overdraft::kAlways);
+  try {
+    climb_ladder(thread.all, operation);
+  } catch (...) {
+    thread.host.overdraft = before;
+    throw;
+  }
+  thread.host.overdraft = before;
+}
+
+void ProcessRuntime::lend_results(Loans& loans, const Operation& operation) {
+  std::vector<Operand> results;
+  operation.list_results(results);
+  for (const Operand& result : results) {
+    if (result.is_on_card)
+      continue;
+    arena_.escape(result.span.begin, false);
+    loans.add(result.span);
+  }
+}
+
+void ProcessRuntime::run_unseen(std::span<const AddressRange> buffers, bool may_keep_them,
+                                const std::function<void()>& code) {
+  if (is_child_ || is_in_operator())
+    return code();
+  raising([&] {
+    for (const AddressRange buffer : buffers.first(may_keep_them ? buffers.size() : 0))
+      expose(buffer, Exposure::kPointer, false);
+    this_thread().loans.run(buffers, code);
+  });
+}
+
+void ProcessRuntime::expect_hidden_pointers(const char* cause) {
+  if (!is_child_ && !hides_pointers_.exchange(true))
+    arena_.expect_hidden_pointers(cause);
 }
 
 void ProcessRuntime::run_collective(std::span<const AddressRange> buffers, bool ends_unaided,
@@ -289,20 +361,37 @@ void ProcessRuntime::disown(Address storage, bool keeps_bytes) {
     arena_.disown(storage, keeps_bytes);
 }
 
+/// A block that is still on loan would be locked, whatever its size.
+void ProcessRuntime::secure(AddressRange span) {
+  this_thread().loans.take_back_newest();
+  arena_.secure(span);
+}
+
 void ProcessRuntime::expose(AddressRange span, Exposure exposure, bool is_about_to_be_used) {
   Arena& arena = arena_at(span.begin);
   // What an operator launches on its own operands is announced, in whatever language it is written.
   if (is_child_ || (&arena != &arena_ && is_in_operator()))
     return;
-  arena.escape(span.begin, !this_thread().borrows_addresses);
-  arena.expose(span, exposure, is_about_to_be_used);
+  const bool is_lasting = !this_thread().borrows_addresses;
+  arena.escape(span.begin, is_lasting);
+  if (&arena == &arena_ && is_lasting)
+    secure(span);
+  else
+    arena.expose(span, exposure, is_about_to_be_used);
 }
 
-void ProcessRuntime::escape(Address address, bool may_serve_operator) {
-  Arena& arena = arena_at(address);
-  if (is_child_ || (may_serve_operator && arena.is_in_use(address)))
+/// Without an extension, such code is PyTorch's own or compiled by it, and makes no system call.
+void ProcessRuntime::escape(AddressRange storage, Taker taker) {
+  Arena& arena = arena_at(storage.begin);
+  if (is_child_ || (taker == Taker::kWorker && arena.is_in_use(storage.begin)))
     return;
-  raising([&] { arena.escape(address, !this_thread().borrows_addresses); });
+  const ThreadSeats& thread = this_thread();
+  raising([&] {
+    arena.escape(storage.begin, !thread.borrows_addresses);
+    if (taker == Taker::kUnknown && hides_pointers_ && &arena == &arena_ &&
+        !thread.borrows_addresses && !thread.loans.is_open() && !thread.serves_collectives)
+      secure(storage);
+  });
 }
 
 void ProcessRuntime::keep_in_place(Address address) {
@@ -313,6 +402,7 @@ void ProcessRuntime::keep_in_place(Address address) {
 void ProcessRuntime::set_budgets(const BudgetChoice& budgets) {
   if (is_child_)
     return;
+  this_thread().loans.take_back_newest();
   collectives_.release_finished();
   cards_.set_budgets(budgets);
 }

@@ -19,7 +19,7 @@ public:
   void set_raise(Raise function) override { raise_ = function; }
   [[nodiscard]] AddressRange addresses() const override { return addresses_; }
   [[nodiscard]] Bytes budget_at(Address address) const override;
-  [[nodiscard]] void* allocate(Bytes size) override;
+  [[nodiscard]] void* allocate(Bytes size, bool is_worker) override;
   void free(void* pointer) override;
   void run(Operation& operation) override;
   void run_collective(std::span<const AddressRange> buffers, bool ends_unaided,
@@ -32,23 +32,25 @@ public:
   void tile(LeanCall& call) override;
   void note_plan(std::uint64_t signature) override;
   void set_release(void (*function)(Kept)) override { release_ = function; }
-  void escape(Address address, bool may_serve_operator) override;
+  void escape(AddressRange storage, Taker taker) override;
+  void run_unseen(std::span<const AddressRange> buffers, bool may_keep_them,
+                  const std::function<void()>& code) override;
+  void expect_hidden_pointers(const char* cause) override;
+  [[nodiscard]] bool hides_pointers() const override { return hides_pointers_; }
   [[nodiscard]] bool adopt(AddressRange storage) override;
   void disown(Address storage, bool keeps_bytes) override;
   [[nodiscard]] Observer* observer() override { return recording(); }
   [[nodiscard]] ProcessCards& cards() override { return cards_; }
-  void set_inspect(InspectTensor function) override { inspect_ = function; }
+  void set_inspect(InspectTensor function) override {
+    inspect_ = function;
+    arena_.expect_operators();
+  }
 
   /// Null unless a trace was asked for, and could be started.
   [[nodiscard]] Recording* recording() { return recording_ ? &*recording_ : nullptr; }
 
   /// Null until an adapter is attached.
   [[nodiscard]] InspectTensor inspect() const { return inspect_; }
-
-  /// Whether `address` is in an arena, and not in one of its slabs.
-  [[nodiscard]] bool is_large_block(Address address) const {
-    return arena_at(address).is_in_large_block(address);
-  }
 
   [[nodiscard]] bool is_child() const { return is_child_; }
   [[nodiscard]] bool is_in_operator() override { return this_thread().host.operation != nullptr; }
@@ -57,11 +59,8 @@ public:
   /// See `Arena::allocate_array`. Not in a forked child.
   [[nodiscard]] Address allocate_array(Bytes size, Bytes lead, bool is_zeroed, bool may_collect);
   void free_array(Address array, Bytes lead);
-  void keep_still(AddressRange span, const std::function<void()>& action) {
-    arena_.keep_still(span, action);
-  }
 
-  /// These three throw `OutOfMemory`.
+  /// These three throw `OutOfMemory`. Outside the arenas, `span` ends within its storage.
   void expose(AddressRange span, Exposure exposure, bool is_about_to_be_used);
   void keep_in_place(Address address);
   void set_budgets(const BudgetChoice& budgets);
@@ -120,6 +119,12 @@ private:
   ~ProcessRuntime() = default;
 
   ThreadSeats& enrol_thread();
+  template <class Keep>
+  [[nodiscard]] void* allocate_and_keep(ThreadState& thread, Bytes size, Keep keep);
+  [[nodiscard]] void* allocate_outside_operator(ThreadSeats& thread, Bytes size);
+  void stream(ThreadSeats& thread, Operation& operation, const DoesNotFit& error);
+  void secure(AddressRange span);
+  void lend_results(Loans& loans, const Operation& operation);
   [[nodiscard]] void* allocate_for_collective(ThreadState& thread, Bytes size);
   [[nodiscard]] Arena& arena_at(Address address) const;
   [[nodiscard]] Arena& main_arena();
@@ -137,6 +142,7 @@ private:
   AddressRange addresses_;
   ProcessCards cards_;
   Program& program_;
+  std::atomic<bool> hides_pointers_;
   std::optional<Recording> recording_;
   LibraryMemory libraries_;
   Collectives collectives_{arena_};

@@ -24,7 +24,7 @@ struct ThreadActivity {
   bool has_recorded_collection;
 };
 
-thread_local ThreadActivity this_thread{};
+thread_local ThreadActivity activity{};
 
 } // namespace
 
@@ -47,7 +47,7 @@ std::atomic<std::uint64_t>& Recording::entry_for(GraphNode node) {
 }
 
 bool Recording::is_in_operator() {
-  return this_thread.is_in_operator;
+  return activity.is_in_operator;
 }
 
 std::uint32_t Recording::name_operator(std::string_view name) {
@@ -62,7 +62,7 @@ void Recording::begin(std::uint32_t name, const GraphNode* serves) {
     const std::uint64_t entry = entry_for(*serves).load(std::memory_order_relaxed);
     forward = entry >> 32U == (serves->sequence & UINT32_MAX) ? entry & UINT32_MAX : 0;
   }
-  ThreadActivity& thread = this_thread;
+  ThreadActivity& thread = activity;
   thread.stack = program_.stack(recorder_, false);
   thread.is_in_operator = true;
   thread.is_in_backward = serves != nullptr;
@@ -71,7 +71,7 @@ void Recording::begin(std::uint32_t name, const GraphNode* serves) {
 
 void Recording::finish(std::span<const StorageUse> uses, GraphNode first_node,
                        std::uint64_t node_count) {
-  ThreadActivity& thread = this_thread;
+  ThreadActivity& thread = activity;
   if (!std::exchange(thread.is_in_operator, false) || !is_on())
     return;
   if (!recorder_.finish(uses, node_count != 0)) [[unlikely]]
@@ -133,8 +133,8 @@ void Recording::note_garbage(const std::vector<analysis::Held>& held) {
 
 void Recording::note_allocation(trace::DeviceId device, AddressRange block, trace::Birth birth) {
   if (is_on())
-    recorder_.allocate(device, block,
-                       this_thread.is_in_operator ? 0 : program_.stack(recorder_, true), birth);
+    recorder_.allocate(device, block, activity.is_in_operator ? 0 : program_.stack(recorder_, true),
+                       birth);
 }
 
 /// The search comes first, since no variable holds the new array yet.
@@ -142,7 +142,7 @@ void Recording::note_array(trace::DeviceId device, AddressRange array, bool may_
   if (!is_on())
     return;
   note_growth();
-  if (may_search && !this_thread.is_in_operator && is_search_due_)
+  if (may_search && !activity.is_in_operator && is_search_due_)
     look_for_holders_if_due();
   note_allocation(device, array, trace::Birth::kArray);
 }
@@ -151,14 +151,14 @@ void Recording::note_array(trace::DeviceId device, AddressRange array, bool may_
 void Recording::note_free(Address block) {
   if (!is_on())
     return;
-  ThreadActivity& thread = this_thread;
+  ThreadActivity& thread = activity;
   if (thread.collection != Phase::kOver && !std::exchange(thread.has_recorded_collection, true))
     recorder_.write(trace::Collection{thread.collection});
   recorder_.free(block);
 }
 
 void Recording::note_collection(Phase phase) {
-  ThreadActivity& thread = this_thread;
+  ThreadActivity& thread = activity;
   thread.collection = phase;
   if (std::exchange(thread.has_recorded_collection, false) && is_on())
     recorder_.write(trace::Collection{Phase::kOver});

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "api/loans.hpp"
 #include "residency/ladder.hpp"
 
 #include <deque>
@@ -8,13 +9,14 @@ namespace elbowroom {
 
 /// One thread's dealings with all of a process's arenas.
 struct ThreadSeats {
-  explicit ThreadSeats(Arena& host_arena) : all{{&host_arena, &host}} {}
+  explicit ThreadSeats(Arena& host_arena) : all{{&host_arena, &host}}, loans(host_arena) {}
   ThreadSeats(const ThreadSeats&) = delete;
   ThreadSeats& operator=(const ThreadSeats&) = delete;
 
   ThreadState host;
   std::deque<ThreadState> cards; ///< in the order that they were opened
   std::vector<Seat> all;
+  Loans loans;
   /// While true, the thread takes addresses only to compare or to save what is there.
   bool borrows_addresses = false;
   /// Whether what it allocates may be a collective's scratch memory.

@@ -26,9 +26,10 @@ AddressRange eighths(AddressRange whole, Bytes first, Bytes last) {
 } // namespace
 
 Heap::Heap(PageBackend& backend, Bytes address_space)
-    : whole_(reserve_most_of(backend, address_space)),
+    : backend_(backend), whole_(reserve_most_of(backend, address_space)),
       users_(whole_), holes_{RangeAllocator(addresses(Zone::kSlabs)),
                              RangeAllocator(addresses(Zone::kMedium)),
+                             RangeAllocator(addresses(Zone::kShared)),
                              RangeAllocator(addresses(Zone::kLarge))},
       slabs_(addresses(Zone::kSlabs)), cache_(backend, whole_, eighths(whole_, 7, 8)) {}
 
@@ -40,7 +41,7 @@ AddressRange Heap::addresses(Zone zone) const {
 RangeAllocator& Heap::holes_around(Address address) {
   if (!lane_ranges_.empty())
     return *lane_ranges_.upper_bound(address)->second;
-  return holes_[std::min<Bytes>((address - whole_.begin) / (whole_.size() / 8), 2)];
+  return holes_[std::min<Bytes>((address - whole_.begin) / (whole_.size() / 8), holes_.size() - 1)];
 }
 
 AddressRange Heap::pages(AddressRange block, std::uint32_t users) const {
@@ -128,7 +129,7 @@ std::optional<AddressRange> Heap::find_whole(const RangeAllocator& holes, Bytes 
 
 bool Heap::place(AddressRange block, bool is_whole) {
   const AddressRange unused = unused_pages(block);
-  if (!unused.empty() && !cache_.fill(unused))
+  if (!unused.empty() && !(backend_.claim(unused) && cache_.fill(unused)))
     return false;
   place_unbacked(block, is_whole);
   return true;

@@ -16,6 +16,8 @@ namespace elbowroom {
 enum class Zone : std::uint8_t {
   kSlabs,
   kMedium,
+  /// Arrays that begin in the spill file. No page here ever comes from the cache.
+  kShared,
   kLarge,
   /// Among the large blocks, on pages of its own, and after a gap: its pages may be made
   /// inaccessible, and vectorised kernels read a little past the end of a neighbour.
@@ -55,8 +57,8 @@ public:
   /// Places a block where `find` said. False when the system has no pages to give.
   [[nodiscard]] bool place(AddressRange block, bool is_whole = false);
 
-  /// The same, where the caller has put something behind its `unused_pages`.
-  void place_unbacked(AddressRange block, bool is_whole);
+  /// The same, where the caller has claimed it and put something behind its `unused_pages`.
+  void place_unbacked(AddressRange block, bool is_whole = false);
 
   /// Removes a block. Its `own_pages` are the caller's to deal with: they may be spilled.
   void remove(AddressRange block, bool is_whole = false);
@@ -76,9 +78,10 @@ private:
   [[nodiscard]] AddressRange open_part(AddressRange hole, const IsOpen& is_open) const;
   RangeAllocator& holes_around(Address address);
 
+  PageBackend& backend_;
   AddressRange whole_;
   FlatTable<std::uint32_t, kPageSize> users_;
-  std::array<RangeAllocator, 3> holes_;
+  std::array<RangeAllocator, 4> holes_;
   std::map<std::pair<Lane, Zone>, LaneZone> lanes_;
   std::map<Address, RangeAllocator*> lane_ranges_; ///< by end
   Slabs slabs_;

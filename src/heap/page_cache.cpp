@@ -165,7 +165,7 @@ std::optional<Address> PageCache::take_spot() {
     free_spots_.pop_back();
     return spot;
   }
-  if (next_spot_ == parking_.end)
+  if (next_spot_ == parking_.end || !backend_.claim(page_at(next_spot_)))
     return std::nullopt;
   return std::exchange(next_spot_, next_spot_ + kPageSize);
 }

@@ -12,36 +12,25 @@
 namespace elbowroom {
 namespace {
 
-namespace fs = std::filesystem;
-
-/// Processes end at any time, so a folder that cannot be read is an empty one.
-template <class Visit>
-void for_entries(const std::string& folder, Visit visit) {
-  std::error_code gone;
-  for (fs::directory_iterator entry(folder, gone); !gone && entry != fs::directory_iterator();
-       entry.increment(gone))
-    visit(entry->path());
-}
-
 void add_descendants(const std::string& process, std::set<std::string>& found) {
-  for_entries("/proc/" + process + "/task", [&](const fs::path& task) {
-    std::istringstream children(read_text(task / "children").value_or(""));
+  for (const std::string& task : list_folder("/proc/" + process + "/task")) {
+    std::istringstream children(read_text(task + "/children").value_or(""));
     for (std::string child; children >> child;)
       if (found.insert(child).second)
         add_descendants(child, found);
-  });
+  }
 }
 
 /// A queued batch is such a file, which no process has mapped.
 void add_shared_files(const std::string& process, std::map<ino_t, Bytes>& files) {
-  for_entries("/proc/" + process + "/fd", [&](const fs::path& descriptor) {
+  for (const std::string& descriptor : list_folder("/proc/" + process + "/fd")) {
     std::error_code gone;
-    const std::string target = fs::read_symlink(descriptor, gone);
+    const std::string target = std::filesystem::read_symlink(descriptor, gone);
     struct stat file {};
     if ((target.starts_with("/dev/shm/") || target.starts_with("/memfd:")) &&
         ::stat(descriptor.c_str(), &file) == 0)
       files[file.st_ino] = static_cast<Bytes>(file.st_blocks) * 512;
-  });
+  }
 }
 
 } // namespace

@@ -17,9 +17,13 @@ char& byte_at(Address address) {
   return *static_cast<char*>(pointer_to(address));
 }
 
-bool probe_huge_pages(AddressRange scratch) {
-  const auto mode = read_text("/sys/kernel/mm/transparent_hugepage/enabled");
-  return mode && mode->find("[never]") == std::string::npos && advise(scratch, MADV_HUGEPAGE);
+/// On arm64 with 64 KiB pages a huge page has 512 MiB, and one touch would take all of that.
+bool probe_huge_pages(AddressRange scratch, const std::string& root) {
+  const std::string folder = root + "/sys/kernel/mm/transparent_hugepage/";
+  const auto mode = read_text(folder + "enabled");
+  return mode && mode->find("[never]") == std::string::npos &&
+         read_text(folder + "hpage_pmd_size") == std::to_string(kPageSize) + "\n" &&
+         advise(scratch, MADV_HUGEPAGE);
 }
 
 bool probe_page_moves(AddressRange from, Address to) {
@@ -38,7 +42,7 @@ bool probe_pagemap(AddressRange written, AddressRange untouched) {
 
 } // namespace
 
-HostFeatures HostFeatures::probe() {
+HostFeatures HostFeatures::probe(const std::string& root) {
   const Bytes size = system_page_size();
   const ScratchMapping scratch(5 * size);
   if (!scratch)
@@ -46,10 +50,11 @@ HostFeatures HostFeatures::probe() {
   const auto page = [&](Bytes index) {
     return AddressRange::sized(scratch.range().begin + index * size, size);
   };
-  return {.huge_pages = probe_huge_pages(page(0)),
+  return {.huge_pages = probe_huge_pages(page(0), root),
           .page_moves = probe_page_moves(page(1), page(2).begin),
           .pageout = advise(page(0), kAdvicePageOut),
-          .pagemap = probe_pagemap(page(3), page(4))};
+          .pagemap = probe_pagemap(page(3), page(4)),
+          .overcommit = read_text(root + "/proc/sys/vm/overcommit_memory") != "2\n"};
 }
 
 HostFeatures HostFeatures::without(std::string_view names) const {

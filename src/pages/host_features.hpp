@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <string>
 #include <string_view>
 
 namespace elbowroom {
@@ -13,9 +14,12 @@ struct HostFeatures {
   bool pagemap = true;
   /// Depends on the file system, so the spill file has the last word.
   bool direct_io = true;
+  /// Whether `MAP_NORESERVE` is honoured. If not, a private mapping of a file is charged in full.
+  bool overcommit = true;
 
   /// Tries each feature for real: old kernels and gVisor accept some calls and ignore them.
-  static HostFeatures probe();
+  /// `/proc` and `/sys` are read under `root`.
+  static HostFeatures probe(const std::string& root = "");
 
   /// Turns off the features in a comma-separated list. Throws `std::invalid_argument` on a name
   /// that is not one.
@@ -36,9 +40,11 @@ inline constexpr std::array kHostFeatures{
     HostFeature{"pageout", &HostFeatures::pageout,
                 "spilled pages that were read unannounced are mapped afresh to drop them"},
     HostFeature{"pagemap", &HostFeatures::pagemap,
-                "spilled pages are compared with the spill file to find unannounced writes"},
+                "spilled pages are mapped shared, and the kernel keeps track of writes to them"},
     HostFeature{"direct_io", &HostFeatures::direct_io,
                 "spills pass through the page cache, and are flushed and dropped from it at once"},
+    HostFeature{"overcommit", &HostFeatures::overcommit,
+                "spilled pages are mapped shared, so that they are not charged as memory"},
 };
 
 } // namespace elbowroom

@@ -7,6 +7,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 
@@ -32,7 +33,7 @@ bool copy_over(AddressRange to, Address from) {
   if (!copy)
     return false;
   std::memcpy(copy.data(), pointer_to(from), to.size());
-  if (!remap(copy.range(), to.begin, 0))
+  if (!move_mapping(copy.range(), to.begin))
     return false;
   copy.disown();
   return true;
@@ -46,6 +47,10 @@ std::size_t mappings_to_spare() {
 
 } // namespace
 
+bool move_mapping(AddressRange from, Address to) {
+  return remap(from, to, 0);
+}
+
 bool remap_keeping_source(AddressRange from, Address to) {
   constexpr int kDontUnmap = 4;
   return remap(from, to, kDontUnmap);
@@ -54,18 +59,17 @@ bool remap_keeping_source(AddressRange from, Address to) {
 HostPages::HostPages(HostFeatures features)
     : features_(features), move_allowance_(features.page_moves ? mappings_to_spare() : 0) {}
 
-HostPages::~HostPages() {
-  for (const AddressRange range : reservations_)
-    ::munmap(pointer_to(range.begin), range.size());
+std::optional<AddressRange> HostPages::reserve(Bytes size) {
+  if (const AddressRange range = spaces_.emplace_back(size).range(); !range.empty())
+    return range;
+  spaces_.pop_back();
+  return std::nullopt;
 }
 
-std::optional<AddressRange> HostPages::reserve(Bytes size) {
-  // One page more to align the start, and what is left of it guards against reads past the end.
-  void* memory = ::mmap(nullptr, size + kPageSize, PROT_READ, kAnonymous, -1, 0);
-  if (memory == MAP_FAILED)
-    return std::nullopt;
-  reservations_.push_back(AddressRange::sized(address_of(memory), size + kPageSize));
-  return AddressRange::sized(round_up(address_of(memory), kPageSize), size);
+bool HostPages::claim(AddressRange range) {
+  return std::ranges::any_of(spaces_, [&](AddressSpace& space) {
+    return space.range().contains(range.begin) && space.claim(range);
+  });
 }
 
 bool HostPages::back(AddressRange range) {
@@ -76,9 +80,13 @@ bool HostPages::back(AddressRange range) {
   return true;
 }
 
+bool HostPages::blank(AddressRange range) {
+  return map_over(range, PROT_READ);
+}
+
 void HostPages::release(AddressRange range) {
   // Out of mappings, the pages can still go.
-  if (!map_over(range, PROT_READ))
+  if (!blank(range))
     advise(range, MADV_DONTNEED);
 }
 

@@ -1,14 +1,19 @@
 #pragma once
 
+#include "pages/address_space.hpp"
 #include "pages/host_features.hpp"
 #include "pages/page_backend.hpp"
 
-#include <vector>
+#include <list>
 
 namespace elbowroom {
 
-/// `MADV_PAGEOUT`, which older C libraries do not name.
+/// `MADV_PAGEOUT` and `MADV_POPULATE_READ`, which older C libraries do not name.
 inline constexpr int kAdvicePageOut = 21;
+inline constexpr int kAdvicePopulate = 22;
+
+/// Moves one mapping over `to` in one step, and leaves a hole at `from`.
+[[nodiscard]] bool move_mapping(AddressRange from, Address to);
 
 /// Moves pages over `to` in one step, and leaves `from` mapped but empty, with its protection.
 /// `from` must lie in one mapping: Linux 6.1 unmaps `to` before it finds out otherwise.
@@ -16,16 +21,15 @@ inline constexpr int kAdvicePageOut = 21;
 
 /// Private anonymous memory, as huge pages where the kernel has them.
 ///
-/// Unbacked addresses read as zeros and refuse writes: vectorised kernels read a little past the
-/// end of a tensor. Nothing is ever unmapped, because the next `malloc` would land in the hole.
+/// Unbacked addresses, once claimed, read as zeros and refuse writes: vectorised kernels read a
+/// little past the end of a tensor. Nothing is ever unmapped, because the next `malloc` would land
+/// in the hole.
 class HostPages final : public PageBackend {
 public:
   explicit HostPages(HostFeatures features);
-  HostPages(const HostPages&) = delete;
-  HostPages& operator=(const HostPages&) = delete;
-  ~HostPages() override;
 
   [[nodiscard]] std::optional<AddressRange> reserve(Bytes size) override;
+  [[nodiscard]] bool claim(AddressRange range) override;
   [[nodiscard]] bool back(AddressRange range) override;
   [[nodiscard]] bool renew(AddressRange range) override { return back(range); }
   void release(AddressRange range) override;
@@ -34,6 +38,9 @@ public:
   bool salvage(Address from, Address to) override;
   [[nodiscard]] std::size_t move_allowance() const override { return move_allowance_; }
   void set_inherited(AddressRange range, bool inherited) override;
+
+  /// As `release`, but it fails sooner than leave what is mapped there in place.
+  [[nodiscard]] static bool blank(AddressRange range);
 
   /// Replaces whatever is mapped at `to`, at most a page, by the start of the page at `from`. A
   /// concurrent reader sees the old bytes or the new. Leaves `from` unbacked.
@@ -46,7 +53,7 @@ public:
 private:
   HostFeatures features_;
   std::size_t move_allowance_;
-  std::vector<AddressRange> reservations_;
+  std::list<AddressSpace> spaces_;
 };
 
 } // namespace elbowroom

@@ -21,10 +21,15 @@ struct ResidentMemory {
   Bytes total;
   Bytes anonymous; ///< the part that no file backs
 
+  [[nodiscard]] Bytes of_files() const { return total - anonymous; }
+
   static ResidentMemory read();
 };
 
 Bytes peak_resident_memory();
+
+/// The pages of tmpfs and its like that this process maps.
+Bytes mapped_shared_memory();
 
 /// As `ResidentMemory::anonymous`, but slower, and nothing where the kernel does not keep it apart.
 std::optional<Bytes> anonymous_memory(const std::string& process = "self");

@@ -22,6 +22,9 @@ public:
   /// Addresses with no pages behind them, which last as long as the back end.
   [[nodiscard]] virtual std::optional<AddressRange> reserve(Bytes size) = 0;
 
+  /// Before reserved addresses are first given to a block or to a parked page.
+  [[nodiscard]] virtual bool claim(AddressRange /*range*/) { return true; }
+
   /// Puts new pages behind unbacked addresses. Their contents are unspecified.
   [[nodiscard]] virtual bool back(AddressRange range) = 0;
 

@@ -1,7 +1,6 @@
 #include "pages/page_inspector.hpp"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -36,13 +35,17 @@ std::optional<std::vector<Presence>> PageInspector::inspect(AddressRange range) 
   return pages;
 }
 
-Bytes PageInspector::in_memory(AddressRange range) {
-  std::vector<unsigned char> flags(range.size() / system_page_size());
-  if (::mincore(pointer_to(range.begin), range.size(), flags.data()) != 0)
-    return range.size();
-  const auto count =
-      std::count_if(flags.begin(), flags.end(), [](unsigned char flag) { return flag & 1U; });
-  return static_cast<Bytes>(count) * system_page_size();
+std::optional<Strays> PageInspector::count(AddressRange range) const {
+  constexpr Bytes kAtOnce = 64 * kMiB;
+  Strays total;
+  for (Address at = range.begin; at < range.end; at += kAtOnce) {
+    const auto presence = inspect({at, std::min(at + kAtOnce, range.end)});
+    if (!presence)
+      return std::nullopt;
+    total.read += std::ranges::count(*presence, Presence::kFile) * system_page_size();
+    total.written += std::ranges::count(*presence, Presence::kPrivate) * system_page_size();
+  }
+  return total;
 }
 
 } // namespace elbowroom

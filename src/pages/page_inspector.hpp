@@ -15,6 +15,14 @@ enum class Presence : std::uint8_t {
   kPrivate, ///< written: these bytes exist nowhere else
 };
 
+/// What page faults have brought in of a file mapping.
+struct Strays {
+  Bytes read = 0;
+  Bytes written = 0; ///< in a private mapping
+
+  [[nodiscard]] Bytes size() const { return read + written; }
+};
+
 /// Asks the kernel which system pages have been touched, without touching them.
 class PageInspector {
 public:
@@ -23,9 +31,8 @@ public:
   /// One entry for each system page of `range`, or nothing if the kernel will not say.
   [[nodiscard]] std::optional<std::vector<Presence>> inspect(AddressRange range) const;
 
-  /// Bytes of `range` that are in memory, read or written. Works without `pagemap`, but then also
-  /// counts what is merely in the page cache, and on gVisor counts everything.
-  [[nodiscard]] static Bytes in_memory(AddressRange range);
+  /// The same in bytes.
+  [[nodiscard]] std::optional<Strays> count(AddressRange range) const;
 
 private:
   Descriptor pagemap_;

@@ -7,6 +7,7 @@
 
 #include <array>
 #include <cerrno>
+#include <filesystem>
 #include <system_error>
 
 namespace elbowroom {
@@ -83,6 +84,15 @@ std::optional<std::string> read_text(const std::string& path) {
     else if (errno != EINTR)
       return std::nullopt;
   }
+}
+
+std::vector<std::string> list_folder(const std::string& path) {
+  std::vector<std::string> paths;
+  std::error_code gone;
+  for (std::filesystem::directory_iterator entry(path, gone), end; !gone && entry != end;
+       entry.increment(gone))
+    paths.push_back(entry->path());
+  return paths;
 }
 
 std::string error_text(int error_number) {

@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 namespace elbowroom {
 
@@ -73,6 +74,10 @@ bool advise(AddressRange range, int advice);
 struct flock byte_lock(short type, off_t begin, off_t end);
 
 std::optional<std::string> read_text(const std::string& path);
+
+/// The paths in it. Processes end at any time, so a folder that cannot be read is an empty one.
+std::vector<std::string> list_folder(const std::string& path);
+
 std::string error_text(int error_number);
 
 } // namespace elbowroom

@@ -27,6 +27,7 @@ Origin Arena::origin_of_next_block(ThreadState& thread) {
 }
 
 void Arena::watch(Block& block, const Origin& origin) {
+  ledger_.last_line = origin.line != nullptr ? origin.line : ledger_.last_line;
   block.tag = ledger_.leaks.note_birth(origin, block.requested);
   if (block.tag.site == nullptr)
     return;

@@ -95,7 +95,7 @@ bool Arena::admit(Lock& lock, ThreadState& thread, bool is_late) {
   if (const auto uses = thread.pins.uses(ledger_, used.empty() ? thread.operands : used);
       !uses.empty())
     thread.time = ledger_.history.begin(thread.operation->id(), uses);
-  if (!allocator_.bring_in(lock, thread))
+  if (!allocator_.bring_in(lock, thread) && !allocator_.may_overdraw(thread))
     return false;
   allocator_.pager().nudge();
   recomputer_.start_clock(thread);

@@ -1,7 +1,11 @@
 #include "residency/allocator.hpp"
 
+#include "residency/shared_pages.hpp"
+
 namespace elbowroom {
-Allocator::Allocator(Ledger& ledger, SpillTier* tier, ArenaSettings settings)
+
+Allocator::Allocator(Ledger& ledger, SpillTier* tier, HostLanguage& language,
+                     ArenaSettings settings)
     : ledger_(ledger), settings_(std::move(settings)),
       budget_(
           settings_.budget,
@@ -10,10 +14,13 @@ Allocator::Allocator(Ledger& ledger, SpillTier* tier, ArenaSettings settings)
       pager_(ledger, tier, settings_.io_threads, settings_.notify,
              {[this](Lock& lock, Block& block) { free(lock, block); },
               settings_.check_recompute || settings_.drop_always}),
-      watcher_(ledger, pager_),
+      watcher_(ledger, pager_, {settings_.notify, [&language] { return language.main_line(); }}),
+      window_(ledger, pager_),
       is_open_([this](Address page) { return ledger_.table.page(page).is(PageState::kResident); }) {
   check_budget(settings_.budget);
   ledger_.order = settings_.order;
+  ledger_.hides_pointers = settings_.hides_pointers;
+  ledger_.pins_always = settings_.pins_always;
   ledger_.recorder = settings_.recorder;
   if (ledger_.recorder != nullptr && ledger_.order != nullptr)
     ledger_.device = ledger_.recorder->add_device(settings_.card);
@@ -37,8 +44,8 @@ void Allocator::note_growth(Bytes size) {
   if (settings_.drop_always || (may_run_short && pager_.mover().tier() == nullptr))
     has_felt_pressure_ = true;
   // Recipes cannot be made in hindsight.
-  ledger_.keeps_recipes =
-      settings_.recompute && ledger_.why_strangers.empty() && (has_felt_pressure_ || may_run_short);
+  ledger_.keeps_recipes = settings_.recompute && ledger_.why_strangers.empty() &&
+                          !ledger_.hides_pointers && (has_felt_pressure_ || may_run_short);
   has_recipes_.store(ledger_.keeps_recipes || ledger_.recipes.has_recipes(),
                      std::memory_order_relaxed);
   is_tight_.store(may_run_short || settings_.evict_always || settings_.pins_always ||
@@ -75,11 +82,29 @@ void Allocator::note_pressure() {
     for (ThreadState* thread : running_)
       if (!thread->has_pins)
         pin(*thread);
-  } else if (pager_.mover().tier() != nullptr && settings_.io_threads > 0) {
-    if (!watcher_.start() && !std::exchange(has_lacked_thread_, true))
-      settings_.notify("the system refuses a new thread (see `ulimit -u` and pids.max). Until it "
-                       "gives one, access outside operators can pass the budget");
+  } else {
+    watch_faults();
   }
+  if (!why_not_recomputing_.empty())
+    settings_.notify("nothing is recomputed, since " + std::exchange(why_not_recomputing_, {}));
+}
+
+void Allocator::watch_faults() {
+  SpillTier* const tier = pager_.mover().tier();
+  if (tier == nullptr || tier->shared() == nullptr || settings_.io_threads == 0)
+    return;
+  if (!(watcher_.start() && window_.start()) && !std::exchange(has_lacked_thread_, true))
+    settings_.notify("the system refuses a new thread (see `ulimit -u` and pids.max). Until it "
+                     "gives one, access outside operators can pass the budget");
+  if (tier->shared()->has_spilled())
+    window_.wake();
+}
+
+void Allocator::expect_hidden_pointers(const std::string& cause) {
+  ledger_.hides_pointers = true;
+  ledger_.keeps_recipes = false;
+  if (settings_.recompute)
+    why_not_recomputing_ = cause;
 }
 
 std::optional<AddressRange> Allocator::place(Lock& lock, ThreadState& thread, Bytes size,
@@ -120,12 +145,8 @@ std::optional<AddressRange> Allocator::place(Lock& lock, ThreadState& thread, By
     const std::uint64_t tick = ledger_.table.advance();
     for (Address page = pages.begin; page < pages.end; page += kPageSize)
       ledger_.table.page(page).reset(page_at(page), PageState::kResident);
-    for (Address at = range->begin; at < range->end; at = page_at(at).end) {
-      Page& page = ledger_.table.page(at);
-      page.touch(tick);
-      if (settings_.exposes_blocks)
-        page.exposure = std::max(page.exposure, Exposure::kPointer);
-    }
+    for (Address at = range->begin; at < range->end; at = page_at(at).end)
+      ledger_.table.page(at).touch(tick);
     return range;
   }
 }
@@ -146,39 +167,29 @@ Block* Allocator::allocate(Lock& lock, ThreadState& thread, Bytes size) {
   return &block;
 }
 
-Block* Allocator::allocate_blank(Lock& lock, Bytes size) {
+Block* Allocator::allocate_shared(Bytes size, bool zeroed) {
   Heap& heap = ledger_.heap;
   SpillTier& tier = *pager_.mover().tier();
-  std::vector<Copy> copies;
-  {
-    const Unlocked unlocked(lock);
-    copies = tier.claim_blank(round_up(size, kPageSize) / kPageSize);
-  }
-  const auto range = copies.empty() ? std::nullopt : heap.find(size, Zone::kWhole, is_open_);
-  // A cached page may lie at those addresses.
-  heap.cache().trim_to(0);
-  if (!range || !tier.map_blank(*range, copies)) {
-    for (const Copy& copy : copies)
-      tier.discard(copy.slot);
+  const auto range = heap.find(size, Zone::kShared, [](Address /*page*/) { return true; });
+  if (!range)
     return nullptr;
-  }
-  heap.place_unbacked(*range, true);
-  Block& block = ledger_.table.add(*range, size);
-  block.is_whole = true;
-  for (std::size_t index = 0; index < copies.size(); ++index) {
-    const AddressRange addresses = page_at(range->begin + index * kPageSize);
-    Page& page = ledger_.table.page(addresses.begin);
-    page.reset(addresses, PageState::kSpilled);
-    page.copy = copies[index];
+  // Asking the disk for its room costs more than a small array does.
+  const AddressRange pages = heap.unused_pages(*range);
+  if (!pages.empty() && ((size > kPageSize && size > tier.capacity()) ||
+                         !ledger_.backend.claim(pages) || !tier.shared()->create(pages, zeroed)))
+    return nullptr;
+  heap.place_unbacked(*range);
+  for (Address at = pages.begin; at < pages.end; at += kPageSize) {
+    Page& page = ledger_.table.page(at);
+    page.reset(page_at(at), PageState::kSpilled);
+    page.is_shared = true;
     page.touch(ledger_.table.tick());
+    ledger_.totals.on_disk += kPageSize;
   }
-  ledger_.totals.on_disk += range->size();
   ledger_.large_live += size;
-  follow_machine(0);
   note_growth(size);
-  note_pressure();
-  pager_.announce_spilling();
-  return &block;
+  watch_faults();
+  return &ledger_.table.add(*range, size);
 }
 
 /// Whatever is queued on a block's own stream may still be using it: that is the framework's rule.
@@ -233,10 +244,6 @@ void Allocator::free(Lock& lock, Block& block) {
     pager_.mover().vacate(ledger_.table.page(page));
   ledger_.heap.remove(block.range, block.is_whole);
   ledger_.large_live -= block.requested;
-  if (block.is_array) {
-    ledger_.array_live -= block.requested;
-    std::erase_if(ledger_.newest_arrays, [&](const auto& each) { return each.second == &block; });
-  }
   note_death(block);
   ledger_.table.remove(block);
   if (!own.empty()) {
@@ -277,6 +284,21 @@ void Allocator::drain(Lock& lock, SmallBin& bin, std::uint32_t keep) {
   }
 }
 
+bool Allocator::count_adopted(Lock& lock, Page& page) {
+  const Bytes size = page.range.size();
+  if (!make_room(lock, size))
+    return false;
+  if (page.is(PageState::kUnused)) {
+    page.state = PageState::kResident;
+    ledger_.heap.cache().count_arrival(size);
+    ledger_.heap.cache().trim_to(ledger_.limit);
+    ledger_.large_live += size;
+    ledger_.totals.adopted += size;
+    note_growth(size);
+  }
+  return true;
+}
+
 bool Allocator::bring_in(Lock& lock, ThreadState& thread) {
   thread.is_bringing_in = true;
   if (!budget_.fixed()) {
@@ -291,16 +313,8 @@ bool Allocator::bring_in(Lock& lock, ThreadState& thread) {
     // It is pinned, and not yet in use: for the moment it would be counted twice.
     const Bytes size = page->range.size();
     ledger_.pinned -= size;
-    fits = make_room(lock, size);
+    fits = count_adopted(lock, *page);
     ledger_.pinned += size;
-    if (fits && page->is(PageState::kUnused)) {
-      page->state = PageState::kResident;
-      ledger_.heap.cache().count_arrival(size);
-      ledger_.heap.cache().trim_to(ledger_.limit);
-      ledger_.large_live += size;
-      ledger_.totals.adopted += size;
-      note_growth(size);
-    }
   }
   fits = fits && pager_.bring_in(lock, thread.pins.pages());
   if (!fits)

@@ -2,6 +2,7 @@
 
 #include "residency/arena_settings.hpp"
 #include "residency/collection_pacer.hpp"
+#include "residency/mapped_window.hpp"
 #include "residency/stray_watcher.hpp"
 #include "residency/thread_state.hpp"
 
@@ -11,14 +12,24 @@ namespace elbowroom {
 /// into the host language. Every call needs the ledger's lock held.
 class Allocator {
 public:
-  Allocator(Ledger& ledger, SpillTier* tier, ArenaSettings settings);
+  Allocator(Ledger& ledger, SpillTier* tier, HostLanguage& language, ArenaSettings settings);
 
   /// Null on failure, with `thread.shortage` set.
   [[nodiscard]] Block* allocate(Lock& lock, ThreadState& thread, Bytes size);
   void free(Lock& lock, Block& block);
 
-  /// A block of zeros that begins spilled, and takes no room. Null if the tier cannot hold it.
-  [[nodiscard]] Block* allocate_blank(Lock& lock, Bytes size);
+  /// A block on shared pages, which takes no room. Null if the tier cannot hold it. With `zeroed`,
+  /// the pages that it has to itself are.
+  [[nodiscard]] Block* allocate_shared(Bytes size, bool zeroed);
+
+  /// Counts an adopted page that no operator has used yet. False if there is no room for it.
+  [[nodiscard]] bool count_adopted(Lock& lock, Page& page);
+
+  /// Starts the threads that undo page faults, unless they run.
+  void watch_faults();
+
+  /// See `Ledger::hides_pointers`. `cause` is a clause.
+  void expect_hidden_pointers(const std::string& cause);
 
   /// Evicts until `size` more fits. False if it cannot.
   [[nodiscard]] bool make_room(Lock& lock, Bytes size);
@@ -74,6 +85,7 @@ public:
   }
   [[nodiscard]] bool take_collection_due() { return is_collection_due_.exchange(false); }
 
+  [[nodiscard]] bool is_budget_fixed() const { return budget_.fixed().has_value(); }
   [[nodiscard]] const ArenaSettings& settings() const { return settings_; }
   Pager& pager() { return pager_; }
   CollectionPacer& pacer() { return pacer_; }
@@ -98,6 +110,7 @@ private:
   CollectionPacer pacer_;
   Pager pager_;
   StrayWatcher watcher_;
+  MappedWindow window_;
   IsOpen is_open_;
   std::vector<ThreadState*> running_;
   /// Once a card has run short its pages may move at any time, and every operator pins.
@@ -105,6 +118,8 @@ private:
   /// Since the budget was last raised.
   bool has_felt_pressure_ = false;
   bool has_lacked_thread_ = false;
+  /// Until the user has been told.
+  std::string why_not_recomputing_;
   Bytes stranded_padding_ = 0;
   std::uint64_t next_padding_count_ = 0; ///< a tick
   std::atomic<Bytes> published_limit_ = 0;

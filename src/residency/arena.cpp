@@ -3,6 +3,7 @@
 
 #include "residency/arena.hpp"
 
+#include "residency/sizes.hpp"
 #include "residency/visit.hpp"
 
 #include <cstdio>
@@ -11,7 +12,7 @@ namespace elbowroom {
 
 Arena::Arena(PageBackend& pages, SpillTier* tier, HostLanguage& language, ArenaSettings settings)
     : ledger_(pages, settings.address_space), slab_zone_(ledger_.heap.addresses(Zone::kSlabs)),
-      language_(language), allocator_(ledger_, tier, std::move(settings)),
+      language_(language), allocator_(ledger_, tier, language, std::move(settings)),
       recomputer_(ledger_, allocator_) {}
 
 OutOfMemory Arena::refusal(const ThreadState& thread, Bytes size) {
@@ -109,7 +110,6 @@ void Arena::report_bad_free(Address block) {
 
 void Arena::retire(ThreadState& thread) {
   Lock lock(ledger_.mutex);
-  settle_newest_array(thread);
   for (SmallBin& bin : thread.bins)
     allocator_.drain(lock, bin, 0);
 }
@@ -165,6 +165,9 @@ void Arena::set_budget(std::optional<Bytes> budget) {
   if (fits)
     return;
   collect(Collection::kForced);
+  if (!try_budget(budget))
+    return;
+  unlock_if_quiescent();
   if (const auto shortage = try_budget(budget))
     throw OutOfMemory(shortage->headline("the program"), 0, this);
 }
@@ -228,6 +231,7 @@ Statistics Arena::statistics() {
   const Lock lock(ledger_.mutex);
   Statistics figures = ledger_.totals;
   figures.budget = ledger_.limit;
+  figures.stalled += figures.faulting;
   figures.live = ledger_.live();
   figures.reserved = ledger_.heap.cache().held();
   figures.in_use = ledger_.in_use();
@@ -244,10 +248,16 @@ void Arena::before_fork() {
   allocator_.pager().pause(lock);
   ledger_.heap.cache().set_inherited(false);
   ledger_.table.for_all([](Page& page, const Block& /*block*/) {
-    page.is_inherited = page.is(PageState::kResident);
+    page.is_inherited = page.is(PageState::kResident) && !page.is_shared;
   });
-  if (SpillTier* tier = allocator_.pager().mover().tier())
-    tier->before_fork();
+  if (SpillTier* tier = allocator_.pager().mover().tier()) {
+    const auto start = std::chrono::steady_clock::now();
+    if (const Bytes copied = tier->before_fork();
+        copied != 0 && !std::exchange(has_copied_for_fork_, true))
+      notify("a forked child's copy of " + format_size(copied) +
+             " of arrays stays in memory, outside the budget, since " + tier->trouble());
+    ledger_.totals.stalled += std::chrono::steady_clock::now() - start;
+  }
   lock.release();
 }
 
@@ -259,6 +269,11 @@ void Arena::after_fork() {
   allocator_.pager().resume();
   lock.unlock();
   recomputer_.resume_dropping();
+}
+
+void Arena::in_child() {
+  if (SpillTier* tier = allocator_.pager().mover().tier())
+    tier->in_child();
 }
 
 } // namespace elbowroom

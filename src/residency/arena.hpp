@@ -2,6 +2,7 @@
 
 #include "residency/host_language.hpp"
 #include "residency/recompute/recomputer.hpp"
+#include "residency/securer.hpp"
 
 #include <stdexcept>
 
@@ -52,6 +53,9 @@ public:
   [[nodiscard]] bool can_spill() { return allocator_.pager().mover().tier() != nullptr; }
   [[nodiscard]] trace::DeviceId device() const { return ledger_.device; }
   [[nodiscard]] HostLanguage& language() const { return language_; }
+
+  /// Prints a line for the user.
+  void notify(const std::string& text) const { allocator_.settings().notify(text); }
 
   /// On the host. `size` is not zero. Throws `OutOfMemory`.
   [[nodiscard]] Address allocate(ThreadState& thread, Bytes size) {
@@ -105,9 +109,23 @@ public:
   [[nodiscard]] bool adopt(AddressRange storage);
   void disown(Address storage, bool keeps_bytes);
 
-  /// Notes that the addresses in `span` have left the framework. It may run past its block.
-  /// Throws `OutOfMemory` if they cannot be made safe to use.
+  /// Notes that the addresses in `span` have left the framework: on the host, only to be read.
+  /// It may run past its block. Throws `OutOfMemory` if they cannot be made safe to use.
   void expose(AddressRange span, Exposure exposure, bool is_about_to_be_used);
+
+  /// On the host, after `escape`: makes `span` safe for any use, for as long as it lives. See
+  /// `Securer`. Throws `OutOfMemory`.
+  void secure(AddressRange span);
+
+  /// See `Ledger::hides_pointers`. `cause` is a clause. Never inside a kernel.
+  void expect_hidden_pointers(const std::string& cause);
+
+  /// Makes an operator's operands shared, so that they need not fit. False if it cannot.
+  [[nodiscard]] bool share_operands(const Operation& operation);
+
+  /// See `Securer`. The second is for between operators.
+  void expect_operators();
+  void unlock_if_quiescent();
 
   /// Before the bytes of the block at `address` are used with no operator: for a moment, or from
   /// now on. It is then not dropped, and no recipe rests on it. Throws `OutOfMemory`.
@@ -119,16 +137,16 @@ public:
   /// Brings in the block at `address`, and never moves it again. Throws `OutOfMemory`.
   void keep_in_place(Address address);
 
-  /// On the host: no page under `span` moves, in or out, while `action` runs.
-  void keep_still(AddressRange span, const std::function<void()>& action);
-
   /// On the host: brings in the pages under `span`, and keeps them there until they are cast off or
   /// freed. Throws `OutOfMemory`.
   struct Mooring {
     AddressRange span{};
     std::uint64_t serial = 0;
   };
-  [[nodiscard]] Mooring moor(AddressRange span);
+  [[nodiscard]] Mooring moor(AddressRange span, const char* user);
+
+  /// As `secure`, until it is cast off.
+  [[nodiscard]] Mooring secure_for_now(AddressRange span);
   void cast_off(std::span<const Mooring> moorings);
 
   /// The block at `address`, as it was asked for, and its lane. Empty if there is none.
@@ -183,6 +201,9 @@ public:
   /// Whether `size` more could be live, if all were spilled or dropped that can be.
   [[nodiscard]] bool could_add(Bytes size);
 
+  /// Whether operators announce what they use, since pages may move.
+  [[nodiscard]] bool is_tight() const { return allocator_.is_tight(); }
+
   /// Whether memory is so scarce that what is kept for speed had better go.
   [[nodiscard]] bool is_pressed();
 
@@ -208,9 +229,12 @@ public:
     return has_leak_alert_.load(std::memory_order_relaxed) && has_leak_alert_.exchange(false);
   }
 
-  /// In the parent. The child may use the blocks it inherits, but must not call the arena.
+  /// In the parent.
   void before_fork();
   void after_fork();
+
+  /// The child may then use the blocks it inherits, but must not call the arena again.
+  void in_child();
 
 private:
   [[nodiscard]] Address hand_out(SmallBin& bin) {
@@ -231,8 +255,6 @@ private:
   [[nodiscard]] Address allocate_slowly(ThreadState& thread, Bytes size);
   [[nodiscard]] Address allocate_for_recipe(Lock& lock, ThreadState& thread, Bytes size);
   [[nodiscard]] OutOfMemory refusal(const ThreadState& thread, Bytes size);
-  void settle_newest_array(const ThreadState& thread);
-  void clear(Lock& lock, AddressRange range);
   void free_slowly(ThreadState& thread, Address block);
 
   [[nodiscard]] bool may_hold(const Operand& operand) const {
@@ -240,6 +262,8 @@ private:
   }
   [[nodiscard]] bool bring_in_held(Lock& lock, Block& block, AddressRange span);
   void keep_in_place(Lock& lock, Block& block);
+  void note_exposure(Block& block, AddressRange span) const;
+  [[noreturn]] void refuse_to_secure(Block& block, AddressRange span);
 
   void list_operands(ThreadState& thread) const;
   [[nodiscard]] bool needs_admission(ThreadState& thread);
@@ -268,11 +292,13 @@ private:
   HostLanguage& language_;
   Allocator allocator_;
   Recomputer recomputer_;
+  Securer securer_{ledger_, allocator_};
   std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
   const ThreadState* running_alone_ = nullptr;
   int waiting_to_run_alone_ = 0;
   std::vector<std::string> squeezed_;
   Bytes largest_need_ = 0;
+  bool has_copied_for_fork_ = false;
   std::atomic<bool> has_leak_alert_ = false;
 };
 

@@ -5,6 +5,8 @@
 
 namespace elbowroom {
 
+struct ThreadState;
+
 struct ArenaSettings {
   std::optional<Bytes> budget{};
   /// For when there is no budget.
@@ -28,8 +30,8 @@ struct ArenaSettings {
   std::function<std::string()> trouble{};
   Bytes address_space = 8192 * kGiB;
   int io_threads = 3;
-  /// For a program that takes addresses without a word: every page is `Exposure::kPointer`.
-  bool exposes_blocks = false;
+  /// See `Ledger::hides_pointers`.
+  bool hides_pointers = false;
   /// Even small blocks, and even with memory to spare, so that an operator may make system calls.
   bool pins_always = false;
   /// For tests: spill everything after every operator and before every allocation.

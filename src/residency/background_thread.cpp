@@ -8,6 +8,7 @@
 
 #include <csignal>
 #include <cstdint>
+#include <ctime>
 #include <system_error>
 
 namespace elbowroom {
@@ -48,6 +49,36 @@ std::thread start_background_thread(const char* name, std::function<void()> body
   }
   ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
   return thread;
+}
+
+std::chrono::nanoseconds thread_time() {
+  timespec time{};
+  ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
+
+PeriodicThread::~PeriodicThread() {
+  {
+    const std::lock_guard lock(mutex_);
+    is_stopping_ = true;
+    wake();
+  }
+  if (thread_.joinable())
+    thread_.join();
+}
+
+bool PeriodicThread::start() {
+  if (!thread_.joinable())
+    thread_ = start_background_thread(name_, [this] {
+      for (std::unique_lock lock(mutex_); !is_stopping_;)
+        if (const auto pause = step_(lock); !is_stopping_)
+          woken_.wait_for(lock, pause);
+    });
+  return thread_.joinable();
+}
+
+void PeriodicThread::wake() {
+  woken_.notify_all();
 }
 
 } // namespace elbowroom

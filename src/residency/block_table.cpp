@@ -12,7 +12,7 @@ void Page::reset(AddressRange new_range, PageState new_state) {
   range = new_range;
   copy = {};
   exposure = Exposure::kNone;
-  is_damaged = is_on_trial = is_inherited = false;
+  is_damaged = is_on_trial = is_inherited = is_shared = false;
   state.store(new_state, std::memory_order_relaxed);
 }
 

@@ -23,7 +23,7 @@ enum class PageState : std::uint8_t {
   kLeaving,
   kSpilled,
   kArriving,
-  kTrimming, ///< spilled, and having its strays dropped
+  kTrimming, ///< having its strays dropped, or becoming shared
   kDropped,  ///< inaccessible, until its block is recomputed
   kOffLimits ///< adopted, then found to be shared: neither counted nor spilled
 };
@@ -31,8 +31,8 @@ enum class PageState : std::uint8_t {
 /// How far a block's address has got beyond the framework.
 enum class Exposure : std::uint8_t {
   kNone,
-  kPointer, ///< it may be given to a system call, which cannot wait for a protected page
-  kAlias,   ///< it is also in use where no access is announced, so it is evicted last
+  kPointer, ///< it may be read at any time, so it never becomes unreadable
+  kAlias,   ///< on a card: it is in use where no access is announced
 };
 
 /// Why a block may not be spilled. A card has no fault to catch, and a system call cannot wait for
@@ -61,6 +61,7 @@ struct Page {
   bool is_damaged;   ///< spilled, and lost for good
   bool is_on_trial;  ///< read ahead, and not used since
   bool is_inherited; ///< shared with a forked child
+  bool is_shared;    ///< see `SharedPages`
 
   [[nodiscard]] bool is(PageState wanted) const {
     return state.load(std::memory_order_relaxed) == wanted;
@@ -69,6 +70,8 @@ struct Page {
   [[nodiscard]] bool in_transit() const {
     return is(PageState::kLeaving) || is(PageState::kArriving) || is(PageState::kTrimming);
   }
+  /// Whether, once spilled, it comes back by being faulted in where it is.
+  [[nodiscard]] bool returns_in_place() const { return copy.slot == kNoSlot; }
   void touch(std::uint64_t tick) { last_use.store(tick, std::memory_order_relaxed); }
   void reset(AddressRange new_range, PageState new_state);
 };
@@ -86,7 +89,8 @@ struct Block {
   LeakWatch::Tag tag{};
   std::uint32_t pins = 0;
   std::uint32_t holds = 0;
-  std::vector<AddressRange> moorings{}; ///< the parts that collectives are using
+  std::vector<AddressRange> moorings{}; ///< the parts that native code is using for now
+  std::vector<AddressRange> locks{};    ///< the parts that stay, since their addresses have left
   Lane lane = kNoLane;
   Anchor anchor = Anchor::kNone;
   /// Adopted, but shared or being handed back: there only to keep others from adopting it.

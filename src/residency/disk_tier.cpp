@@ -1,7 +1,6 @@
 #include "residency/disk_tier.hpp"
 
 #include "pages/fault_gate.hpp"
-#include "pages/machine_memory.hpp"
 #include "pages/spare_mappings.hpp"
 
 #include <sys/mman.h>
@@ -68,13 +67,39 @@ DiskTier::DiskTier(HostPages& pages, HostFeatures features, SpillSettings settin
     : pages_(pages), features_(features), inspector_(features.pagemap),
       buffers_(features.huge_pages), file_(std::move(settings), features.direct_io) {}
 
+/// A private mapping needs `pagemap` to show what was written to it, and under strict overcommit
+/// it is charged as if it were memory.
 void DiskTier::evict(std::span<Transfer> run) {
+  if (run.front().is_shared) {
+    for (Transfer& page : run) {
+      page.traffic = shared_.evict(page.range.begin);
+      page.done = true;
+    }
+    return;
+  }
   if (!file_.is_open() || !may_replace(run))
     return;
   const Freeze freeze(run, file_);
-  if (freeze)
-    for (Transfer& page : write_out(run))
+  if (!freeze)
+    return;
+  for (Transfer& page : run) {
+    page.is_to_share = page.is_to_share || !features_.pagemap || !features_.overcommit;
+    // Bytes that are still a file's stay so, and change with it, as they would have.
+    page.done = page.adopted == MemoryKind::kPrivateFile && page.copy.slot == kNoSlot &&
+                !page.is_to_share && drop_if_unwritten(page.range);
+  }
+  for (Transfer& page : write_out(run))
+    if (!page.done)
       swap_for_file(page);
+}
+
+/// `page` is a private file mapping, and is frozen. It gets its access back if this is true.
+bool DiskTier::drop_if_unwritten(AddressRange page) const {
+  const auto found = inspector_.count(page);
+  if (!found || found->written != 0 || !advise(page, MADV_DONTNEED))
+    return false;
+  unprotect(page);
+  return true;
 }
 
 /// Returns the pages, from the first on, that now have a current copy.
@@ -83,8 +108,11 @@ std::span<Transfer> DiskTier::write_out(std::span<Transfer> run) {
   std::size_t count = 0;
   for (Slot neighbour = kNoSlot; count < run.size(); neighbour = run[count++].copy.slot) {
     Transfer& page = run[count];
+    if (page.done)
+      continue;
     const Fingerprint current = fingerprint(page.range);
-    if (page.copy.has_fingerprint && page.copy.fingerprint == current)
+    if (page.copy.has_fingerprint && page.copy.fingerprint == current &&
+        (!page.is_to_share || file_.is_private(page.copy.slot)))
       continue;
     drop_copy(page.copy);
     page.copy = {file_.claim(neighbour), true, current};
@@ -130,6 +158,12 @@ bool DiskTier::write_through_buffer(Transfer& page) {
 }
 
 void DiskTier::swap_for_file(Transfer& page) {
+  if (page.is_to_share) {
+    page.done = page.is_shared = shared_.take_over(page.range, page.copy.slot);
+    if (page.done)
+      page.copy = {};
+    return;
+  }
   const SpillFile::Piece piece = piece_of(page, page.range.begin);
   // Read-ahead for a neighbour may have cached what the slot held before.
   file_.uncache(piece.offset, piece.memory.size());
@@ -146,6 +180,16 @@ void DiskTier::swap_for_file(Transfer& page) {
 }
 
 void DiskTier::restore(std::span<Transfer> run) {
+  if (run.front().frame == 0) {
+    for (Transfer& page : run) {
+      if (page.is_shared)
+        page.traffic = shared_.make_resident(page.range.begin);
+      else if (advise(page.range, kAdvicePopulate))
+        page.traffic = page.range.size();
+      page.done = true;
+    }
+    return;
+  }
   std::vector<SpillFile::Piece> pieces;
   for (Transfer& page : run) {
     pieces.push_back(piece_of(page, page.frame));
@@ -175,8 +219,8 @@ void DiskTier::restore(std::span<Transfer> run) {
   }
 }
 
-/// Copies what was written to a frozen spilled page over the file's bytes at `into`. Without
-/// `pagemap`, any system page might have been, since `mincore` does not see one in swap.
+/// Copies what was written to a frozen spilled page over the file's bytes at `into`. If the
+/// program has closed `pagemap`, any system page might have been.
 bool DiskTier::merge_strays(AddressRange page, Address into) const {
   const auto presence = inspector_.inspect(page);
   const Bytes size = system_page_size();
@@ -192,30 +236,29 @@ bool DiskTier::merge_strays(AddressRange page, Address into) const {
   return changed;
 }
 
-std::vector<Copy> DiskTier::claim_blank(std::size_t count) {
-  std::vector<Copy> copies;
-  bool has_all = file_.is_open() && count <= capacity() / kPageSize;
-  while (has_all && copies.size() < count) {
-    const Slot slot = file_.claim(copies.empty() ? kNoSlot : copies.back().slot);
-    if (slot != kNoSlot)
-      copies.push_back({slot, true, fingerprint_of_zeros()});
-    has_all = slot != kNoSlot && file_.clear(slot);
+void DiskTier::share(Transfer& page, bool is_resident) {
+  if (!file_.is_open() || !may_replace({&page, 1}))
+    return;
+  Address bytes = page.range.begin;
+  std::optional<Buffer> buffer;
+  if (!is_resident && page.copy.slot != kNoSlot) {
+    if (!buffer.emplace(buffers_) || !file_.read(std::array{piece_of(page, buffer->address())}) ||
+        !check(page, buffer->address()))
+      return;
+    bytes = buffer->address();
   }
-  if (!has_all)
-    for (const Copy& copy : std::exchange(copies, {}))
-      discard(copy.slot);
-  return copies;
-}
-
-bool DiskTier::map_blank(AddressRange pages, std::span<const Copy> copies) {
-  for (std::size_t index = 0; index < copies.size(); ++index) {
-    const AddressRange page = page_at(pages.begin + index * kPageSize);
-    if (!file_.map({SpillFile::offset_of(copies[index].slot, page), page})) {
-      pages_.release(pages);
-      return false;
-    }
+  const Freeze freeze({&page, 1}, file_);
+  if (!freeze)
+    return;
+  if (buffer && !merge_strays(page.range, bytes) && file_.is_private(page.copy.slot)) {
+    page.is_to_share = true;
+    return swap_for_file(page);
   }
-  return true;
+  page.done = page.is_shared = shared_.copy_in(page.range, bytes);
+  if (page.done)
+    drop_copy(page.copy);
+  if (page.done && is_resident)
+    shared_.count_as_resident(page.range.begin);
 }
 
 void DiskTier::drop_copy(Copy& copy) {
@@ -224,13 +267,13 @@ void DiskTier::drop_copy(Copy& copy) {
   copy = {};
 }
 
-void DiskTier::discard(Slot slot) {
-  file_.with_slots([&](SpillSlots& slots) { slots.discard(slot); });
-}
-
 /// Memory that came from a file can stay mapped from ours, which spares reading in a whole model
 /// only to drop it. `malloc` counts on its own memory being anonymous, so that is read back.
 void DiskTier::hand_back(Transfer& page, bool keeps_bytes) {
+  if (std::exchange(page.is_shared, false))
+    page.copy = {shared_.make_private(page.range.begin), false, 0};
+  if (page.copy.slot == kNoSlot)
+    return;
   page.done = false;
   if (!keeps_bytes) {
     page.done = pages_.back(page.range);
@@ -247,81 +290,43 @@ void DiskTier::hand_back(Transfer& page, bool keeps_bytes) {
     file_.with_slots([&](SpillSlots& slots) { slots.abandon(page.copy.slot); });
 }
 
-/// The file is kept out of the page cache, so the first touch of a spilled page is a major fault.
-/// gVisor counts none, and has no `pagemap`: there the sign is that the process grows.
+/// The private slots are kept out of the page cache, so the first touch of one is a major fault.
 bool DiskTier::may_have_strays() {
   rusage usage{};
   ::getrusage(RUSAGE_SELF, &usage);
-  bool suspect = std::exchange(major_faults_, usage.ru_majflt) != usage.ru_majflt;
-  if (!features_.pagemap) {
-    const Bytes resident = ResidentMemory::read().total;
-    least_resident_ = std::min(least_resident_, resident);
-    suspect = suspect || resident > least_resident_ + 32 * kMiB;
-    if (suspect)
-      least_resident_ = SIZE_MAX;
-  }
-  if (suspect)
-    file_.uncache(0, 0);
-  return suspect;
+  const bool has_faulted = std::exchange(major_faults_, usage.ru_majflt) != usage.ru_majflt;
+  if (has_faulted)
+    shared_.uncache_others();
+  return has_faulted;
 }
 
 Strays DiskTier::find_strays(AddressRange range) const {
-  const auto presence = inspector_.inspect(range);
-  if (!presence)
-    return {.written = PageInspector::in_memory(range)};
-  const auto bytes = [&](Presence kind) {
-    return static_cast<Bytes>(std::count(presence->begin(), presence->end(), kind)) *
-           system_page_size();
-  };
-  return {bytes(Presence::kFile), bytes(Presence::kPrivate)};
+  return inspector_.count(range).value_or(Strays{});
 }
 
 void DiskTier::drop_strays(Transfer& page) {
-  const SpillFile::Piece before = piece_of(page, page.range.begin);
-  if (features_.pageout && find_strays(page.range).written == 0)
-    page.done = advise(page.range, kAdvicePageOut);
-  if (!page.done)
-    remap_with_strays(page);
-  file_.uncache(before.offset, before.memory.size());
+  if (find_strays(page.range).written != 0)
+    return share(page, false);
+  // The kernel pages out only what no other process maps, of a file that this user may write.
+  const bool is_ours = page.copy.slot != kNoSlot;
+  page.done = is_ours && features_.pageout && advise(page.range, kAdvicePageOut);
+  if (!page.done && file_.is_open()) {
+    const Freeze freeze({&page, 1}, file_);
+    page.done = freeze && drop_if_unwritten(page.range);
+  }
+  if (is_ours)
+    file_.uncache(piece_of(page, page.range.begin).offset, page.range.size());
 }
 
-/// Written bytes go to a new slot, since a forked child may be reading the old one. With none
-/// to be had the old one serves: only bytes that the mapping no longer takes from it change.
-void DiskTier::remap_with_strays(Transfer& page) {
-  const Buffer buffer(buffers_);
-  if (!buffer || !file_.read(std::array{piece_of(page, buffer.address())}) ||
-      !check(page, buffer.address()))
-    return;
-  const Freeze freeze({&page, 1}, file_);
-  if (!freeze)
-    return;
-  if (!merge_strays(page.range, buffer.address())) {
-    page.done = file_.map(piece_of(page, page.range.begin));
-    return;
-  }
-  const Slot old = page.copy.slot;
-  Slot slot = file_.claim(kNoSlot);
-  if (slot == kNoSlot && file_.with_slots([&](SpillSlots& slots) { return slots.is_private(old); }))
-    slot = old;
-  Copy other = std::exchange(page.copy, {slot, false, 0});
-  if (slot != kNoSlot && file_.write(std::array{piece_of(page, buffer.address())})) {
-    page.copy = {slot, true, fingerprint(piece_of(page, buffer.address()).memory)};
-    page.traffic = page.range.size();
-    swap_for_file(page);
-  }
-  if (slot == old)
-    return;
-  if (!page.done)
-    std::swap(other, page.copy);
-  drop_copy(other);
-}
-
-void DiskTier::before_fork() {
+Bytes DiskTier::before_fork() {
+  const Bytes copied = shared_.before_fork();
   file_.with_slots([](SpillSlots& slots) { slots.before_fork(); });
+  return copied;
 }
 
 void DiskTier::after_fork() {
   file_.with_slots([](SpillSlots& slots) { slots.after_fork(); });
+  shared_.after_fork();
 }
 
 } // namespace elbowroom

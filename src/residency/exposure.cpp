@@ -14,6 +14,12 @@ void refuse_if_damaged(std::span<Page* const> pages, Arena& arena) {
 
 } // namespace
 
+void Arena::note_exposure(Block& block, AddressRange span) const {
+  LeakWatch::note_use(block.tag, block.requested);
+  if (ledger_.recorder != nullptr)
+    ledger_.recorder->expose(block.is_slab() ? span.begin : block.storage);
+}
+
 void Arena::expose(AddressRange span, Exposure exposure, bool is_about_to_be_used) {
   Visit visit(ledger_, allocator_.pager());
   // The ends of an adopted storage are not part of its block.
@@ -21,9 +27,7 @@ void Arena::expose(AddressRange span, Exposure exposure, bool is_about_to_be_use
       ledger_.table.find_managed({span.begin, std::min(span.end, span.begin + system_page_size())});
   if (block == nullptr || (!block->adopted_pages && !block->range.contains(span.begin)))
     return;
-  LeakWatch::note_use(block->tag, block->requested);
-  if (ledger_.recorder != nullptr)
-    ledger_.recorder->expose(block->is_slab() ? span.begin : block->storage);
+  note_exposure(*block, span);
   if (is_card()) {
     const SpillTier* const tier = allocator_.pager().mover().tier();
     if (exposure == Exposure::kAlias || ledger_.freezes != 0 ||
@@ -69,14 +73,18 @@ bool Arena::is_in_use(Address address) {
 }
 
 bool Arena::bring_in_held(Lock& lock, Block& block, AddressRange span) {
-  std::vector<Page*> absent;
+  std::vector<Page*> pages;
   ledger_.table.for_pages(block, span, [&](Page& page) {
-    if (page.is(PageState::kSpilled) || page.in_transit())
-      absent.push_back(&page);
+    if (!page.is(PageState::kUnused))
+      pages.push_back(&page);
   });
-  if (absent.empty() || (ledger_.freezes == 0 && allocator_.pager().bring_in(lock, absent)))
+  const auto is_absent = [](const Page* page) {
+    return page->is(PageState::kSpilled) || page->in_transit();
+  };
+  if (std::ranges::none_of(pages, is_absent) ||
+      (ledger_.freezes == 0 && allocator_.pager().bring_in_and_settle(lock, pages)))
     return true;
-  refuse_if_damaged(absent, *this);
+  refuse_if_damaged(pages, *this);
   return false;
 }
 
@@ -97,39 +105,105 @@ void Arena::keep_in_place(Address address) {
     keep_in_place(visit.lock, *block);
 }
 
-void Arena::keep_still(AddressRange span, const std::function<void()>& action) {
-  Lock lock(ledger_.mutex);
-  std::optional<Hold> hold;
-  if (Block* const block = ledger_.table.find_managed(span)) {
-    hold.emplace(ledger_, *block, span);
-    ledger_.changed.wait(lock, [&] {
-      bool is_still = true;
-      ledger_.table.for_pages(*block, span,
-                              [&](Page& page) { is_still = is_still && !page.in_transit(); });
-      return is_still;
-    });
-  }
-  const Unlocked unlocked(lock);
-  action();
+void Arena::refuse_to_secure(Block& block, AddressRange span) {
+  std::vector<Page*> pages;
+  ledger_.table.for_pages(block, span, [&](Page& page) { pages.push_back(&page); });
+  refuse_if_damaged(pages, *this);
+  throw DoesNotFit("handing out a tensor's address",
+                   allocator_.measure_shortage({}, pages.size() * kPageSize), *this);
 }
 
-Arena::Mooring Arena::moor(AddressRange span) {
+/// Only a storage that another allocator made can be several blocks: one for each slice of it.
+void Arena::secure(AddressRange span) {
+  Visit visit(ledger_, allocator_.pager());
+  if (addresses().contains(span.begin) && !ledger_.table.find(AddressRange::sized(span.begin, 1)))
+    return;
+  while (Block* const block = span.empty() ? nullptr : ledger_.table.find(span)) {
+    if (!block->is_off_limits) {
+      note_exposure(*block, span);
+      if (!securer_.secure(visit.lock, *block, span))
+        refuse_to_secure(*block, span);
+    }
+    span.begin = block->adopted_pages ? block->range.end : span.end;
+  }
+}
+
+Arena::Mooring Arena::secure_for_now(AddressRange span) {
+  Visit visit(ledger_, allocator_.pager());
+  Block* const block = ledger_.table.find_managed(span);
+  if (block == nullptr)
+    return {};
+  LeakWatch::note_use(block->tag, block->requested);
+  bool is_moored = false;
+  if (!securer_.secure_for_now(visit.lock, *block, span, is_moored))
+    refuse_to_secure(*block, span);
+  return is_moored ? Mooring{span, block->trail.serial} : Mooring{};
+}
+
+bool Arena::share_operands(const Operation& operation) {
+  std::vector<Operand> operands;
+  operation.list_operands(operands);
+  return std::ranges::all_of(operands, [&](const Operand& operand) {
+    if (!may_hold(operand))
+      return true;
+    escape(operand.span.begin, true);
+    Visit visit(ledger_, allocator_.pager());
+    Block* const block = ledger_.table.find_managed(operand.span);
+    return block == nullptr || securer_.share(visit.lock, *block, operand.span);
+  });
+}
+
+/// Pages that are spilled already would be protected when their strays are saved.
+void Arena::expect_hidden_pointers(const std::string& cause) {
+  {
+    const Lock lock(ledger_.mutex);
+    if (ledger_.hides_pointers)
+      return;
+    allocator_.expect_hidden_pointers(cause);
+  }
+  recomputer_.stop_dropping();
+  Visit visit(ledger_, allocator_.pager());
+  allocator_.pager().pause(visit.lock);
+  allocator_.pager().resume();
+  std::vector<AddressRange> spilled;
+  ledger_.table.for_all([&](const Page& page, const Block& /*block*/) {
+    if (page.is(PageState::kSpilled) && !page.is_shared)
+      spilled.push_back(page.range);
+  });
+  for (const AddressRange page : spilled)
+    if (Block* const block = ledger_.table.find_managed(page))
+      securer_.share(visit.lock, *block, page);
+}
+
+void Arena::expect_operators() {
+  const Lock lock(ledger_.mutex);
+  securer_.expect_operators();
+}
+
+void Arena::unlock_if_quiescent() {
+  Visit visit(ledger_, allocator_.pager());
+  if (waiting_to_run_alone_ == 0)
+    securer_.unlock_if_quiescent(visit.lock);
+}
+
+Arena::Mooring Arena::moor(AddressRange span, const char* user) {
   Visit visit(ledger_, allocator_.pager());
   Block* const block = ledger_.table.find_managed(span);
   if (block == nullptr)
     return {};
   const Hold hold(ledger_, *block, span);
   if (!bring_in_held(visit.lock, *block, span))
-    throw DoesNotFit("a collective", allocator_.measure_shortage({}, span.size()), *this);
+    throw DoesNotFit(user, allocator_.measure_shortage({}, span.size()), *this);
   add_mooring(ledger_, *block, span);
   return {span, block->trail.serial};
 }
 
 void Arena::cast_off(std::span<const Mooring> moorings) {
   const Lock lock(ledger_.mutex);
-  for (const auto& [span, serial] : moorings)
-    if (Block* const block = ledger_.table.find(span); block && block->trail.serial == serial)
-      remove_mooring(ledger_, *block, span);
+  for (auto each = moorings.rbegin(); each != moorings.rend(); ++each)
+    if (Block* const block = ledger_.table.find(each->span);
+        block && block->trail.serial == each->serial)
+      remove_mooring(ledger_, *block, each->span);
   allocator_.pager().planner().expire();
 }
 

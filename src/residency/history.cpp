@@ -7,7 +7,7 @@ namespace elbowroom {
 namespace {
 
 /// Bounds on the search for a counterpart, which keep an operator's cost constant.
-constexpr History::Time kLongestRun = 256;
+constexpr History::Time kLongestMatch = 256;
 constexpr History::Time kNearby = 16;
 constexpr int kMostCandidates = 16;
 constexpr std::size_t kMostAccesses = 64;
@@ -78,7 +78,7 @@ bool History::shares_block(Time time, std::span<const Use> operands) const {
 
 History::Time History::matching_run(Time time) const {
   Time length = 0;
-  while (length < kLongestRun && remembers(time - length) &&
+  while (length < kLongestMatch && remembers(time - length) &&
          at(time - length).operation == at(now_ - length).operation)
     ++length;
   return length;
@@ -102,8 +102,8 @@ void History::align(std::span<const Use> operands) {
     }
   };
   if (follows)
-    consider(expected,
-             std::min(streak_ + 1, is_anchored() ? kLongestRun : kAnchorWorth) + anchor_worth + 1);
+    consider(expected, std::min(streak_ + 1, is_anchored() ? kLongestMatch : kAnchorWorth) +
+                           anchor_worth + 1);
   if (!follows || !shares_block(expected, operands)) {
     for (const Use& use : operands.first(std::min<std::size_t>(operands.size(), 8))) {
       Link link = use.trail->last;

@@ -32,7 +32,7 @@ struct Origin {
   bool is_bulk = false;
 };
 
-/// What an arena asks of the language that the program is written in. But for `origin`, it asks
+/// What an arena asks of the language that the program is written in. But for the last two, it asks
 /// only between operators, and never with a lock held: kernels hold locks while they allocate.
 class HostLanguage {
 public:
@@ -46,6 +46,10 @@ public:
 
   /// Must not wait for the program's other threads, nor run any of its code.
   virtual Origin origin() { return {}; }
+
+  /// For a thread of the arena's, and as careful as `origin`. The first call asks the main thread
+  /// where it is, and all give null until that has answered.
+  virtual const SourceLine* main_line() { return nullptr; }
 };
 
 } // namespace elbowroom

@@ -35,12 +35,12 @@ std::optional<Seat> try_once(const std::vector<Seat>& seats, Operation& operatio
   return std::nullopt;
 }
 
-std::string with_line(const char* name, Arena& arena) {
+} // namespace
+
+std::string with_line(const char* name, const Arena& arena) {
   const SourceLine* const line = arena.language().origin().line;
   return name + (line != nullptr ? " at " + line->brief() : "");
 }
-
-} // namespace
 
 DoesNotFit::DoesNotFit(const char* name, const Shortage& shortage, Arena& arena)
     : OutOfMemory(shortage.describe(with_line(name, arena)), shortage.request, &arena),
@@ -66,6 +66,8 @@ void climb_ladder(const std::vector<Seat>& seats, Operation& operation, bool has
     if (std::exchange(started, false))
       operation.rewind();
     short_at->arena->collect(kind);
+    if (was_alone && shortage().could_do_without_locks())
+      short_at->arena->unlock_if_quiescent();
     short_at = try_once(seats, operation, true, started);
     if (!short_at)
       return;

@@ -12,6 +12,9 @@ struct Seat {
   ThreadState* thread;
 };
 
+/// Such as `convolution at train.py:41`, for this thread.
+[[nodiscard]] std::string with_line(const char* name, const Arena& arena);
+
 /// An operator has reached the top of the ladder.
 class DoesNotFit : public OutOfMemory {
 public:

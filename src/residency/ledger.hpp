@@ -31,10 +31,9 @@ struct Statistics {
   std::uint64_t smaller_workspaces = 0;
   std::uint64_t collections = 0;
   std::chrono::nanoseconds stalled{};
+  std::chrono::nanoseconds faulting{}; ///< a part of `stalled`, once an arena has reported it
   std::chrono::nanoseconds recomputing{};
 };
-
-struct ThreadState;
 
 using Lock = std::unique_lock<std::mutex>;
 
@@ -104,11 +103,16 @@ struct Ledger {
   int freezes = 0;
   Bytes limit = 0;
   Bytes large_live = 0;
-  Bytes array_live = 0;
-  /// The room that was last made for arrays' strays, which may stay while it is free.
-  Bytes stray_room = 0;
-  /// The array that each thread made last, if it began in memory.
-  std::map<const ThreadState*, Block*> newest_arrays;
+  /// On the host: native code may take any block's address without a word, and give it to a system
+  /// call. Nothing is then dropped, and a page is shared from its first eviction on.
+  bool hides_pointers = false;
+  /// See `ArenaSettings::pins_always`.
+  bool pins_always = false;
+  /// What page faults have brought back, in all, and the processor time that went to undoing it.
+  Bytes faulted_in = 0;
+  std::chrono::nanoseconds sweeping{};
+  /// Where the last large block was made.
+  const SourceLine* last_line = nullptr;
   Bytes pinned = 0;   ///< pages
   Bytes made = 0;     ///< blocks that running operators have made and still hold
   Bytes anchored = 0; ///< pages

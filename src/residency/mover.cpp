@@ -1,15 +1,21 @@
 #include "residency/mover.hpp"
 
+#include "residency/shared_pages.hpp"
+
 #include <algorithm>
 #include <cstdio>
 
 namespace elbowroom {
 namespace {
 
+/// Enough for the temporaries of a loop over arrays, however small the budget.
+constexpr Bytes kLeastRetired = 64 * kMiB;
+
 Transfer transfer_of(const Page& page) {
   return {.range = page.range,
           .copy = page.copy,
-          .adopted = page.is_adopted ? std::optional(page.kind) : std::nullopt};
+          .adopted = page.is_adopted ? std::optional(page.kind) : std::nullopt,
+          .is_shared = page.is_shared};
 }
 
 Bytes size_of(const Run& run) {
@@ -52,6 +58,7 @@ void Mover::carry(Lock& lock, const Run& run, std::span<Transfer> transfers, Pag
   Bytes traffic = 0;
   for (std::size_t index = 0; index < run.size(); ++index) {
     run[index]->copy = transfers[index].copy;
+    run[index]->is_shared = transfers[index].is_shared;
     run[index]->is_damaged = run[index]->is_damaged || transfers[index].is_damaged;
     traffic += transfers[index].traffic;
   }
@@ -71,9 +78,12 @@ bool Mover::evict(Lock& lock, const Run& run) {
   std::vector<Transfer> transfers;
   for (const Page* page : run) {
     transfers.push_back(transfer_of(*page));
+    transfers.back().is_to_share = ledger_.hides_pointers;
     // A page that others may be reading must not become inaccessible, as it would to be moved.
     // On a card none may be.
-    if ((page->exposure == Exposure::kNone && !page->is_inherited) || ledger_.order != nullptr)
+    if ((page->exposure == Exposure::kNone && !page->is_inherited && !page->is_shared &&
+         !ledger_.hides_pointers) ||
+        ledger_.order != nullptr)
       transfers.back().frame = ledger_.heap.cache().take_spot().value_or(0);
   }
   leaving_ += size_of(run);
@@ -117,6 +127,12 @@ bool Mover::restore(Lock& lock, const Run& run) {
   PageCache& cache = ledger_.heap.cache();
   std::vector<Transfer> transfers;
   for (const Page* page : run) {
+    if (page->returns_in_place()) {
+      cache.count_arrival(page->range.size());
+      cache.trim_to(ledger_.limit);
+      transfers.push_back(transfer_of(*page));
+      continue;
+    }
     const auto frame = cache.borrow();
     if (!frame) {
       for (const Transfer& transfer : transfers)
@@ -144,8 +160,10 @@ void Mover::finish_restore(Page& page, const Transfer& transfer) {
     page.state = PageState::kSpilled;
     return;
   }
-  cache.return_spot(transfer.frame);
-  cache.count_departure(kPageSize - page.range.size());
+  if (transfer.frame != 0) {
+    cache.return_spot(transfer.frame);
+    cache.count_departure(kPageSize - page.range.size());
+  }
   ledger_.totals.on_disk -= page.range.size();
   become_resident(page);
 }
@@ -159,9 +177,33 @@ bool Mover::drop_strays(Lock& lock, Page& page) {
   return transfer.done;
 }
 
+bool Mover::share(Lock& lock, Page& page) {
+  const bool is_resident = page.is(PageState::kResident);
+  Transfer transfer = transfer_of(page);
+  carry(lock, {&page}, {&transfer, 1}, PageState::kTrimming,
+        [&](auto pages) { tier_->share(pages.front(), is_resident); });
+  if (!is_resident) {
+    page.state = PageState::kSpilled;
+    return page.is_shared;
+  }
+  // It stays, as after an eviction that has failed.
+  transfer.done = false;
+  finish_eviction(page, transfer);
+  return page.is_shared || page.is(PageState::kOffLimits);
+}
+
 void Mover::vacate(Page& page) {
   PageCache& cache = ledger_.heap.cache();
-  if (page.is(PageState::kSpilled)) {
+  if (page.is_shared) {
+    if (ledger_.heap.addresses(Zone::kShared).contains(page.range.begin))
+      tier_->shared()->retire(page.range.begin, std::max(ledger_.limit / 2, kLeastRetired));
+    else
+      tier_->shared()->release(page.range.begin);
+    if (page.is(PageState::kSpilled))
+      ledger_.totals.on_disk -= kPageSize;
+    else
+      cache.count_departure(kPageSize);
+  } else if (page.is(PageState::kSpilled)) {
     tier_->unmap(page.range);
     ledger_.totals.on_disk -= kPageSize;
   } else if (page.is(PageState::kDropped)) {
@@ -189,11 +231,14 @@ void Mover::hand_back(Lock& lock, Page& page, bool keeps_bytes) {
     return;
   ledger_.totals.adopted -= size;
   ledger_.large_live -= size;
-  if (page.is(PageState::kResident)) {
+  const bool is_resident = page.is(PageState::kResident);
+  if (is_resident) {
     ledger_.heap.cache().count_departure(size);
     discard_copy(page);
   } else {
     ledger_.totals.on_disk -= size;
+  }
+  if (!is_resident || page.is_shared) {
     Transfer transfer = transfer_of(page);
     carry(lock, {&page}, {&transfer, 1}, PageState::kArriving,
           [&](auto pages) { tier_->hand_back(pages.front(), keeps_bytes); });
@@ -203,7 +248,7 @@ void Mover::hand_back(Lock& lock, Page& page, bool keeps_bytes) {
 }
 
 bool Mover::discard_spare_copies() {
-  bool found = false;
+  bool found = tier_->shared() != nullptr && tier_->shared()->trim();
   ledger_.table.for_all([&](Page& page, const Block& /*block*/) {
     if (page.is(PageState::kResident) && page.copy.slot != kNoSlot) {
       discard_copy(page);

@@ -6,7 +6,7 @@
 
 namespace elbowroom {
 
-/// Pages that are consecutive in address, and go in one transfer.
+/// Pages that are consecutive in address and move in the same way, and so go in one transfer.
 using Run = std::vector<Page*>;
 
 /// Carries pages between memory and the spill tier, and keeps the ledger true while it does.
@@ -25,6 +25,10 @@ public:
 
   /// The page is spilled.
   [[nodiscard]] bool drop_strays(Lock& lock, Page& page);
+
+  /// The page is resident or spilled, and no system call is using it. It stays which it is. False
+  /// if it may still be protected or replaced later.
+  [[nodiscard]] bool share(Lock& lock, Page& page);
 
   /// Lets go of an idle page that no block touches any more.
   void vacate(Page& page);

@@ -21,7 +21,10 @@ constexpr auto kLeastPlanInterval = 2ms;
 constexpr auto kPlanningLingers = 60s;
 
 bool continues(const Run& run, const Page* page) {
-  return page == run.back() + 1 && page->range.begin == run.back()->range.end;
+  const Page& last = *run.back();
+  return page == &last + 1 && page->range.begin == last.range.end &&
+         page->is_shared == last.is_shared &&
+         (page->is(PageState::kResident) || page->returns_in_place() == last.returns_in_place());
 }
 
 } // namespace
@@ -119,6 +122,13 @@ bool Pager::bring_in(Lock& lock, std::span<Page* const> pages) {
   return pages.empty();
 }
 
+bool Pager::bring_in_and_settle(Lock& lock, std::span<Page* const> pages) {
+  if (!bring_in(lock, pages))
+    return false;
+  ledger_.changed.wait(lock, [&] { return std::ranges::none_of(pages, &Page::in_transit); });
+  return true;
+}
+
 void Pager::evict_everything(Lock& lock) {
   const Bytes everything = ledger_.limit;
   wanted_room_ += everything;
@@ -192,10 +202,9 @@ std::optional<Pager::Job> Pager::take_run(Planner::Tasks& tasks, PageState state
   return Job{run, state == PageState::kResident};
 }
 
-/// On the host, a block that was made a moment ago may be about to be filled from a file.
 bool Pager::is_delicate(const Page& page) const {
-  return page.exposure != Exposure::kNone || ledger_.expects_strangers ||
-         (ledger_.order == nullptr && page.last_use.load() == ledger_.table.tick());
+  return !page.is_shared &&
+         (page.exposure != Exposure::kNone || ledger_.expects_strangers || ledger_.hides_pointers);
 }
 
 void Pager::replan() {

@@ -11,8 +11,8 @@ namespace elbowroom {
 /// on threads of its own, so that none has to. What is due to go is dropped, where recomputing it
 /// is cheaper or there is nowhere to spill. Every call needs the ledger's lock held.
 ///
-/// A system call fails on a protected page where a thread would wait. So a page that the program
-/// may hand to one is moved only while the program is inside an operator or an allocation.
+/// A system call fails on a protected page where a thread would wait. So a page whose address may
+/// have left unseen is moved only while the program is inside an operator or an allocation.
 /// The same goes for a page that a kernel may use unannounced, once all queued work is done.
 class Pager {
 public:
@@ -28,13 +28,17 @@ public:
   /// Brackets the time that a thread is away from the program's own code.
   void enter() { ++inside_; }
   void leave(Lock& lock);
+  [[nodiscard]] bool has_one_thread_inside() const { return inside_ == 1; }
 
   /// Evicts until `size` more fits under the limit. False if it cannot. Between `enter` and
-  /// `leave`, as are the next two.
+  /// `leave`, as are the next three.
   [[nodiscard]] bool make_room(Lock& lock, Bytes size);
 
   /// Makes pinned pages resident. False if it cannot.
   [[nodiscard]] bool bring_in(Lock& lock, std::span<Page* const> pages);
+
+  /// The same for pages that are only held, which another thread may begin to share meanwhile.
+  [[nodiscard]] bool bring_in_and_settle(Lock& lock, std::span<Page* const> pages);
 
   void evict_everything(Lock& lock);
 

@@ -69,7 +69,7 @@ void PinnedTier::discard(Slot slot) {
   if (place.pinned != 0)
     pool_.give_back(place.pinned);
   else
-    file_->with_slots([&](SpillSlots& slots) { slots.discard(place.in_file); });
+    file_->discard(place.in_file);
 }
 
 bool PinnedTier::copy_through_file(Transfer& page, Address on_card, Slot slot, bool is_out) {

@@ -14,9 +14,9 @@ AddressRange common_part(AddressRange a, AddressRange b) {
 void count_anchors(Ledger& ledger, Block& block, AddressRange span, bool adds) {
   ledger.table.for_pages(block, span, [&](Page& page) {
     if (!adds && --page.anchors == 0)
-      ledger.anchored -= kPageSize;
+      ledger.anchored -= page.range.size();
     else if (adds && page.anchors++ == 0)
-      ledger.anchored += kPageSize;
+      ledger.anchored += page.range.size();
   });
 }
 
@@ -46,16 +46,34 @@ void add_mooring(Ledger& ledger, Block& block, AddressRange span) {
 }
 
 void remove_mooring(Ledger& ledger, Block& block, AddressRange span) {
-  if (const auto found = std::ranges::find(block.moorings, span); found != block.moorings.end()) {
-    block.moorings.erase(found);
+  std::vector<AddressRange>& all = block.moorings;
+  if (const auto found = std::find(all.rbegin(), all.rend(), span); found != all.rend()) {
+    all.erase(std::prev(found.base()));
     count_anchors(ledger, block, span, false);
   }
 }
 
+void add_lock(Ledger& ledger, Block& block, AddressRange span) {
+  block.locks.push_back(span);
+  count_anchors(ledger, block, span, true);
+}
+
+void remove_locks(Ledger& ledger, Block& block) {
+  for (const AddressRange span : std::exchange(block.locks, {}))
+    count_anchors(ledger, block, span, false);
+}
+
 void set_adrift(Ledger& ledger, Block& block) {
   set_anchor(ledger, block, Anchor::kNone);
+  remove_locks(ledger, block);
   for (const AddressRange span : std::exchange(block.moorings, {}))
     count_anchors(ledger, block, span, false);
+}
+
+bool is_shared(const Ledger& ledger, const Block& block, AddressRange span) {
+  bool is_all = true;
+  ledger.table.for_pages(block, span, [&](const Page& page) { is_all = is_all && page.is_shared; });
+  return is_all;
 }
 
 void Pins::pin(Ledger& ledger, Block& block, AddressRange span, bool is_made) {
@@ -96,11 +114,14 @@ void Pins::pin_operands(Ledger& ledger, std::span<const Operand> operands) {
         set_anchor(ledger, *block, Anchor::kNone);
       const AddressRange span = common_part(operand.span, block->range);
       // A mapped data set works on stock PyTorch, through the page cache. It must here too.
-      const bool is_too_large =
-          (block->adopted_pages || block->is_array) && is_most_of(ledger.limit, span.size());
+      const bool is_data_set = block->adopted_pages && is_most_of(ledger.limit, span.size());
+      const bool is_left_to_kernel =
+          !ledger.pins_always &&
+          (ledger.pinned + span.size() > ledger.limit / 2 || (!large && block->is_array)) &&
+          is_shared(ledger, *block, span);
       const bool is_one_too_many =
           !large && scattered >= ledger.limit / 4 && ledger.order == nullptr;
-      if (is_too_large || is_one_too_many) {
+      if (is_data_set || is_left_to_kernel || is_one_too_many) {
         ledger.table.for_pages(*block, span, [&](Page& page) { page.touch(ledger.table.tick()); });
         continue;
       }

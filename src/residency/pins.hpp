@@ -23,7 +23,12 @@ private:
 void set_anchor(Ledger& ledger, Block& block, Anchor anchor);
 void add_mooring(Ledger& ledger, Block& block, AddressRange span);
 void remove_mooring(Ledger& ledger, Block& block, AddressRange span);
+void add_lock(Ledger& ledger, Block& block, AddressRange span);
+void remove_locks(Ledger& ledger, Block& block);
 void set_adrift(Ledger& ledger, Block& block);
+
+/// Whether every page under `span` is.
+[[nodiscard]] bool is_shared(const Ledger& ledger, const Block& block, AddressRange span);
 
 /// What one operator holds in memory: its operands, and the blocks it has made. Every call needs
 /// the ledger's lock held.
@@ -32,7 +37,8 @@ public:
   /// Pins the pages under `operands`, resident or not.
   ///
   /// A thousand small operands can lie on a thousand pages. On the host, past a quarter of the
-  /// limit they are left where they are, to be reached through the spill file's mapping.
+  /// limit they are left where they are, to be reached through the spill file's mapping. So are
+  /// shared pages, past half of it.
   void pin_operands(Ledger& ledger, std::span<const Operand> operands);
   void pin_made(Ledger& ledger, Block& block);
 

@@ -51,8 +51,6 @@ std::vector<Planner::Candidate> Planner::survey() const {
     if (expected)
       candidate = {&page, expected->distance,
                    !expected->is_free && (!page.is_on_trial || expected->distance <= kImminent)};
-    if (page.exposure == Exposure::kAlias && page.is(PageState::kResident))
-      candidate.distance = 1;
     if (candidates.empty() || candidates.back().page != &page)
       candidates.push_back(candidate);
     else if (candidate.distance < candidates.back().distance)

@@ -76,8 +76,11 @@ void Arena::note_queued_work(ThreadState& thread, Lane lane) {
 
 void Arena::note_smaller_workspace(const Operation& operation) {
   ++ledger_.totals.smaller_workspaces;
-  if (std::find(squeezed_.begin(), squeezed_.end(), operation.name()) == squeezed_.end())
-    squeezed_.emplace_back(operation.name());
+  if (std::find(squeezed_.begin(), squeezed_.end(), operation.name()) != squeezed_.end())
+    return;
+  squeezed_.emplace_back(operation.name());
+  allocator_.settings().notify(squeezed_.back() + " goes on with a smaller workspace on " +
+                               allocator_.settings().card + ", which may change its last bits");
 }
 
 std::vector<std::string> Arena::squeezed_operators() {

@@ -24,6 +24,7 @@ Shortage Allocator::measure_shortage(const Pins& pins, Bytes request) {
       .others = ledger_.in_use() - std::min(ledger_.in_use(), own),
       .spilled = ledger_.totals.on_disk,
       .dropped = ledger_.totals.dropped,
+      .locked = ledger_.order == nullptr && pager_.mover().tier() != nullptr ? ledger_.anchored : 0,
       .least = std::max(pins.worst_case() + more + ledger_.immovable(), ledger_.limit + kPageSize),
       .card = settings_.card};
   if (any_is_damaged(pins.pages())) {
@@ -34,8 +35,9 @@ Shortage Allocator::measure_shortage(const Pins& pins, Bytes request) {
     shortage.cause = Shortage::Cause::kCapturing;
     return shortage;
   }
-  const SpillTier* tier = pager_.mover().tier();
-  if (tier != nullptr && (!pager_.is_in_trouble() || own + request > ledger_.limit))
+  SpillTier* const tier = pager_.mover().tier();
+  if (tier != nullptr &&
+      (!(pager_.is_in_trouble() || tier->is_closed()) || own + request > ledger_.limit))
     return shortage;
 
   Bytes absent = 0;

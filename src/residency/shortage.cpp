@@ -5,7 +5,7 @@
 namespace elbowroom {
 namespace {
 
-std::string row(const std::string& label, Bytes size) {
+std::string size_row(const std::string& label, Bytes size) {
   if (size == 0)
     return "";
   const std::string figure = format_size(size);
@@ -50,9 +50,10 @@ std::string Shortage::describe(const std::string& subject) const {
   // Libraries that retry with a smaller batch look for these words.
   const std::string table =
       (card.empty() ? "" : "CUDA out of memory. ") + headline(subject) + "\n" +
-      row("its operands", operands) + row("its results and temporaries", made) +
-      row("what it asked for next", request) + row("other tensors in memory", others) +
-      row("already spilled", spilled) + row("dropped, to be recomputed", dropped);
+      size_row("its operands", operands) + size_row("its results and temporaries", made) +
+      size_row("what it asked for next", request) + size_row("other tensors in memory", others) +
+      size_row("of those, locked in place", std::min(locked, others)) +
+      size_row("already spilled", spilled) + size_row("dropped, to be recomputed", dropped);
   const std::string size = std::to_string(round_up(least, kMiB) / kMiB) + "MiB";
   const std::string raise = budget_follows_machine
                                 ? "Make at least " + size + " of memory available"

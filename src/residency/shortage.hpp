@@ -27,7 +27,8 @@ struct Shortage {
   Bytes others = 0;  ///< in memory, and not this operator's
   Bytes spilled = 0;
   Bytes dropped = 0;
-  Bytes least = 0; ///< the budget that gets this far, wherever its blocks fall on pages
+  Bytes locked = 0; ///< of `others`: what cannot move, since its address has left
+  Bytes least = 0;  ///< the budget that gets this far, wherever its blocks fall on pages
   std::string trouble{};
   std::string card{}; ///< its name; empty on the host
   bool recomputes = false;
@@ -37,6 +38,10 @@ struct Shortage {
   [[nodiscard]] bool is_hopeless(bool was_alone) const {
     return cause == Cause::kDamaged || operands + made + request > budget ||
            (was_alone && cause == Cause::kTooLarge);
+  }
+
+  [[nodiscard]] bool could_do_without_locks() const {
+    return locked != 0 && operands + made + request <= budget;
   }
 
   /// `subject` is, say, `convolution at train.py:41`.

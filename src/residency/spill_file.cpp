@@ -8,6 +8,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <stdexcept>
 #include <thread>
@@ -128,14 +129,40 @@ bool SpillFile::map(Piece piece) {
          fail("mapping the spill file (see vm.max_map_count)");
 }
 
-/// The disk's space is taken again at once, so that it is not promised twice.
+Address SpillFile::map_shared(Piece piece) {
+  void* const memory =
+      ::mmap(pointer_to(piece.memory.begin), piece.memory.size(), PROT_READ | PROT_WRITE,
+             MAP_SHARED | (piece.memory.begin != 0 ? MAP_FIXED : 0), file_.get(),
+             static_cast<off_t>(piece.offset));
+  if (memory != MAP_FAILED)
+    return address_of(memory);
+  fail("mapping the spill file (see vm.max_map_count)");
+  return 0;
+}
+
+void SpillFile::flush(Piece piece) {
+  keep_to_rate(piece.memory.size(), writes_free_at_);
+  if (::sync_file_range(
+          file_.get(), static_cast<off_t>(piece.offset), static_cast<off_t>(piece.memory.size()),
+          SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER) == 0)
+    uncache(piece.offset, piece.memory.size());
+}
+
+bool SpillFile::punch(Slot slot) {
+  return ::fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                     static_cast<off_t>(SpillSlots::offset_of(slot)), kPageSize) == 0;
+}
+
+/// A file system that can do neither in one call has the zeros written.
 bool SpillFile::clear(Slot slot) {
-  const auto offset = static_cast<off_t>(SpillSlots::offset_of(slot));
-  const auto apply = [&](int mode) {
-    return ::fallocate(file_.get(), mode | FALLOC_FL_KEEP_SIZE, offset, kPageSize) == 0;
-  };
-  return (apply(FALLOC_FL_PUNCH_HOLE) && (apply(0) || errno == EOPNOTSUPP)) ||
-         fail("clearing part of the spill file");
+  const Bytes offset = SpillSlots::offset_of(slot);
+  if (punch(slot) &&
+      ::fallocate(file_.get(), FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset), kPageSize) == 0)
+    return true;
+  if (errno != EOPNOTSUPP)
+    return fail("clearing part of the spill file");
+  const ScratchMapping zeros(kPageSize);
+  return zeros ? write(std::array{Piece{offset, zeros.range()}}) : fail("getting a buffer");
 }
 
 void SpillFile::uncache(Bytes offset, Bytes size) const {
@@ -146,6 +173,16 @@ void SpillFile::uncache(Bytes offset, Bytes size) const {
 Slot SpillFile::claim(Slot neighbour) {
   const std::lock_guard lock(mutex_);
   return slots_.claim(neighbour, trouble_);
+}
+
+void SpillFile::discard(Slot slot) {
+  const std::lock_guard lock(mutex_);
+  slots_.discard(slot);
+}
+
+bool SpillFile::is_private(Slot slot) const {
+  const std::lock_guard lock(mutex_);
+  return slots_.is_private(slot);
 }
 
 Bytes SpillFile::size() const {

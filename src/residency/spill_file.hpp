@@ -45,16 +45,31 @@ public:
   /// Puts the file, private and writable, in place of whatever is at `piece.memory`.
   [[nodiscard]] bool map(Piece piece);
 
+  /// The same, shared. With a `piece.memory` that begins at zero, anywhere. Returns where, or zero.
+  [[nodiscard]] Address map_shared(Piece piece);
+
+  /// Writes what a shared mapping has changed, and drops it from the page cache.
+  void flush(Piece piece);
+
   /// Makes any access to `memory` a SIGBUS, as a disk's own error would be.
   [[nodiscard]] bool map_nothing(AddressRange memory) { return map({kPastTheEnd, memory}); }
 
-  /// Makes a slot read as zeros, without writing it.
+  /// Makes a slot read as zeros, and takes its space on the disk, so that writing it through a
+  /// mapping cannot fail.
   [[nodiscard]] bool clear(Slot slot);
+
+  /// Gives up a slot's bytes, unwritten if they are still in the page cache.
+  bool punch(Slot slot);
 
   /// Drops what nothing maps from the page cache. A size of zero means to the end.
   void uncache(Bytes offset, Bytes size) const;
 
   [[nodiscard]] Slot claim(Slot neighbour);
+
+  void discard(Slot slot);
+
+  /// Whether no forked child can be reading it.
+  [[nodiscard]] bool is_private(Slot slot) const;
 
   /// Calls `use` on the slots, under their lock.
   template <class Use>

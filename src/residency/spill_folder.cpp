@@ -1,7 +1,10 @@
 #include "residency/spill_folder.hpp"
 
+#include "pages/machine_memory.hpp"
+
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/vfs.h>
 #include <unistd.h>
@@ -14,6 +17,10 @@
 namespace elbowroom {
 namespace {
 
+bool is_memory(const struct statfs& system) {
+  return system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC;
+}
+
 std::string checked(const std::string& folder) {
   const auto refuse = [&](const std::string& cause) {
     return std::invalid_argument("the spill folder '" + folder + "' " + cause);
@@ -24,7 +31,8 @@ std::string checked(const std::string& folder) {
   std::error_code ignored;
   if (!std::filesystem::is_directory(folder, ignored))
     throw refuse("is not a folder");
-  if (system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC)
+  if (is_memory(system) ||
+      (system.f_type == OVERLAYFS_SUPER_MAGIC && keeps_files_in_memory(folder)))
     throw refuse("is on tmpfs, which is memory, so spilling there would free nothing");
   if (!create_nameless_file(folder))
     throw refuse("is read-only or cannot be written: " + error_text(errno));
@@ -48,6 +56,24 @@ std::string find_spill_folder(const std::optional<std::string>& chosen) {
     }
   }
   return checked("/var/tmp");
+}
+
+/// The kernel counts a mapped page of tmpfs as shared memory, whatever is mounted over that.
+bool keeps_files_in_memory(const std::string& folder) {
+  constexpr Bytes kSample = kMiB;
+  const Descriptor file = create_nameless_file(folder);
+  rlimit largest{};
+  if (!file || ::getrlimit(RLIMIT_FSIZE, &largest) != 0 || largest.rlim_cur < kSample ||
+      ::ftruncate(file.get(), kSample) != 0)
+    return false;
+  const Bytes before = mapped_shared_memory();
+  void* const sample =
+      ::mmap(nullptr, kSample, PROT_READ, MAP_SHARED | MAP_POPULATE, file.get(), 0);
+  if (sample == MAP_FAILED)
+    return false;
+  const Bytes during = mapped_shared_memory();
+  ::munmap(sample, kSample);
+  return during >= std::max(before, mapped_shared_memory()) + kSample / 2;
 }
 
 Descriptor create_nameless_file(const std::string& folder) {

@@ -11,6 +11,9 @@ namespace elbowroom {
 /// `/var/tmp`. Throws `std::invalid_argument`, with the cause, unless a spill file can live there.
 std::string find_spill_folder(const std::optional<std::string>& chosen);
 
+/// Tries it, for an overlay, whose type does not say what it lies on.
+[[nodiscard]] bool keeps_files_in_memory(const std::string& folder);
+
 /// A file with no name, which only its owner can read and which goes when the process does.
 /// On failure the descriptor is empty and `errno` says why.
 Descriptor create_nameless_file(const std::string& folder);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "pages/page_inspector.hpp"
 #include "pages/process_maps.hpp"
 #include "residency/fingerprint.hpp"
 
@@ -28,12 +29,16 @@ struct Transfer {
   AddressRange range;
   Copy copy;
   /// Going out, a spare address to move the physical page to, or zero to release it. Coming in,
-  /// the page to read into.
+  /// the page to read into, or zero for a page with no `copy`, which is faulted in where it is.
   Address frame = 0;
   /// For adopted memory, which must be looked at before it is first replaced.
   std::optional<MemoryKind> adopted{};
   /// On a card: another thread may launch a kernel on the page meanwhile.
   bool is_contested = false;
+  /// See `SharedPages`. Such a page has no `copy`, and needs no `frame`.
+  bool is_shared = false;
+  /// Going out: it is to be mapped shared.
+  bool is_to_share = false;
 
   bool done = false;
   bool frame_is_backed = false;
@@ -41,13 +46,7 @@ struct Transfer {
   bool is_damaged = false; ///< its copy does not read as it was written
 };
 
-/// What accesses that nobody announced have brought back of a spilled page.
-struct Strays {
-  Bytes read = 0;
-  Bytes written = 0;
-
-  [[nodiscard]] Bytes size() const { return read + written; }
-};
+class SharedPages;
 
 /// Somewhere slower to keep pages. A spilled page stays readable and writable at its address,
 /// unless the tier `may_unmap`.
@@ -62,13 +61,11 @@ public:
   virtual void evict(std::span<Transfer> run) = 0;
   virtual void restore(std::span<Transfer> run) = 0;
 
-  /// Slots that hold zeros, with nothing written. All that are asked for, or none.
-  [[nodiscard]] virtual std::vector<Copy> claim_blank(std::size_t /*count*/) { return {}; }
+  /// Null if it cannot map pages shared.
+  [[nodiscard]] virtual SharedPages* shared() { return nullptr; }
 
-  /// Makes unbacked pages spilled ones, with those copies. On failure they stay unbacked.
-  [[nodiscard]] virtual bool map_blank(AddressRange /*pages*/, std::span<const Copy> /*copies*/) {
-    return false;
-  }
+  /// Makes a page, resident or spilled, a shared one. No system call may be using it.
+  virtual void share(Transfer& /*page*/, bool /*is_resident*/) {}
 
   /// Nothing may be mapped from the copy any more.
   virtual void discard(Slot slot) = 0;
@@ -76,19 +73,24 @@ public:
   /// Leaves the addresses of a spilled page, whose bytes are no longer wanted, unbacked.
   virtual void unmap(AddressRange page) = 0;
 
-  /// Leaves a spilled adopted page as its owner expects to find it, and takes over its copy.
+  /// Leaves a spilled or shared adopted page as its owner expects to find it, and takes over its
+  /// copy.
   virtual void hand_back(Transfer& /*page*/, bool /*keeps_bytes*/) {}
 
   /// Cheap, and false when no spilled page can have been touched since it was last asked.
   [[nodiscard]] virtual bool may_have_strays() { return false; }
   [[nodiscard]] virtual Strays find_strays(AddressRange /*range*/) const { return {}; }
 
-  /// Gives a spilled page's strays back to the system, saving what was written.
+  /// Gives a spilled page's strays back to the system. One that was written becomes shared.
   virtual void drop_strays(Transfer& /*page*/) {}
 
-  /// Around a fork, in the parent, with no transfer under way.
-  virtual void before_fork() {}
+  /// Around a fork, in the parent, with no transfer under way. The first returns how much it has
+  /// had to copy in memory for the child.
+  virtual Bytes before_fork() { return 0; }
   virtual void after_fork() {}
+
+  /// First thing in the child.
+  virtual void in_child() {}
 
   /// Whether it may leave nothing at a spilled page's address, and whether it has for `page`.
   [[nodiscard]] virtual bool may_unmap() const { return false; }
@@ -99,6 +101,9 @@ public:
 
   /// Gives back the memory that holds no page.
   virtual void trim() {}
+
+  /// The program has closed the tier's file, so no page will be protected or replaced again.
+  [[nodiscard]] virtual bool is_closed() { return false; }
 
   [[nodiscard]] virtual Bytes size() const = 0;
   /// The most that it could grow to now, or `SIZE_MAX` if it cannot tell.

@@ -1,59 +1,37 @@
 #pragma once
 
-#include "pages/thread_brake.hpp"
+#include "residency/background_thread.hpp"
+#include "residency/fault_meter.hpp"
 #include "residency/pager.hpp"
-
-#include <unordered_map>
 
 namespace elbowroom {
 
-/// Finds what unannounced accesses have brought back of spilled pages, counts it, and gives it
-/// back to the system. Arrays' strays stay while there is room for them, and the oldest go first.
-/// A program that writes strays faster than the disk takes them is held back.
+/// Finds what unannounced accesses have brought back of pages that are spilled and not shared,
+/// counts it, and gives it back to the system. No system call writes to such a page: an address
+/// that leaves is secured first.
 class StrayWatcher {
 public:
-  StrayWatcher(Ledger& ledger, Pager& pager) : ledger_(ledger), pager_(pager) {}
-  StrayWatcher(const StrayWatcher&) = delete;
-  StrayWatcher& operator=(const StrayWatcher&) = delete;
-
-  /// Takes the ledger's lock itself.
-  ~StrayWatcher();
+  StrayWatcher(Ledger& ledger, Pager& pager, FaultMeter::Settings meter)
+      : ledger_(ledger), pager_(pager), meter_(std::move(meter)),
+        thread_(ledger.mutex, "elbowroom-watch", [this](Lock& lock) { return look(lock); }) {}
 
   /// Starts its thread, unless it has. False if the system refuses. Needs the lock held.
-  [[nodiscard]] bool start();
+  [[nodiscard]] bool start() { return thread_.start(); }
 
 private:
   using Clock = std::chrono::steady_clock;
 
-  struct Sighting {
-    AddressRange page;
-    Strays strays;
-    Clock::time_point changed_at; ///< when a sweep began
-    Clock::time_point written_at;
-    bool may_stay = false;
-  };
-
-  void watch();
+  [[nodiscard]] Clock::duration look(Lock& lock);
+  [[nodiscard]] bool has_file_pages_grown(Lock& lock);
   [[nodiscard]] bool sweep(Lock& lock);
-  void drop(Lock& lock, std::span<const Sighting> due);
-  void hold_back(Lock& lock, ThreadBrake& brake);
-  [[nodiscard]] std::vector<Sighting> look(Lock& lock);
   [[nodiscard]] Page* spilled_page(AddressRange range) const;
-  [[nodiscard]] bool has_settled(const Sighting& sighting) const;
-  [[nodiscard]] Bytes allowance() const;
 
   Ledger& ledger_;
   Pager& pager_;
-  std::thread thread_;
-  std::condition_variable wake_;
-  std::unordered_map<Address, Sighting> sightings_;
-  Clock::time_point swept_at_;
-  Clock::time_point held_at_;
-  /// What saving the last written page took. The disk counts as slow until then.
-  Clock::duration save_time_ = std::chrono::seconds(1);
-  bool is_overflowing_ = false;
-  Bytes staying_ = 0;
-  bool stopping_ = false;
+  FaultMeter meter_;
+  bool has_found_ = false;
+  Bytes least_file_pages_ = SIZE_MAX; ///< since the last sweep
+  PeriodicThread thread_;
 };
 
 } // namespace elbowroom

@@ -82,6 +82,9 @@ void Tiler::note_use(const Arena& arena, const char* name, bool kept_bits) {
   std::vector<LeanUse>& all = records_[&arena].uses;
   const auto found = std::ranges::find_if(
       all, [&](const LeanUse& use) { return use.name == name && use.kept_bits == kept_bits; });
+  if (found == all.end() && !kept_bits)
+    arena.notify(with_line(name, arena) + " runs in tiles, which may change its last bits. " +
+                 (mode_ == LeanMode::kAlways ? "--lean auto" : "A larger budget") + " avoids that");
   ++(found != all.end() ? *found : all.emplace_back(LeanUse{name, kept_bits})).calls;
 }
 

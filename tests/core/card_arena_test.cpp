@@ -8,7 +8,7 @@
 namespace elbowroom {
 namespace {
 
-constexpr Bytes kBudget = 24 * kMiB;
+constexpr Bytes kCardBudget = 24 * kMiB;
 
 PinnedTier::Settings with_disk_past(Bytes pinned) {
   const auto left = std::make_shared<std::atomic<std::int64_t>>(pinned);
@@ -31,39 +31,39 @@ protected:
     check_and_free(churn(GetParam(), 400, streams, has_strangers));
     EXPECT_EQ(refusals, 0);
     EXPECT_GT(figures().restored, 0);
-    EXPECT_LE(sim_count("peak_device_bytes"), kBudget);
+    EXPECT_LE(sim_count("peak_device_bytes"), kCardBudget);
   }
 };
 
 TEST_P(CardSeedTest, StreamsKeepTheirBytesAndTheBudget) {
-  open(seeded(), kBudget);
+  open(seeded(), kCardBudget);
   churn_on_three_streams();
   expect_nothing_left();
 }
 
 TEST_P(CardSeedTest, SpillingWorksWithoutHostLocatedPages) {
-  open(seeded(",host_pages=0"), kBudget);
+  open(seeded(",host_pages=0"), kCardBudget);
   EXPECT_NE(notices.find("rests on announced accesses alone"), std::string::npos);
   churn_on_three_streams();
   expect_nothing_left();
 }
 
 TEST_P(CardSeedTest, SpillsGoOnToDiskOnceTheHostIsFull) {
-  open(seeded(), kBudget, with_disk_past(2 * kPageSize));
+  open(seeded(), kCardBudget, with_disk_past(2 * kPageSize));
   churn_on_three_streams();
   EXPECT_GT(figures().spill_file, 0);
   EXPECT_LE(sim_count("peak_host_bytes"), 3 * kPageSize) << "one page is for staging";
 }
 
 TEST_P(CardSeedTest, KernelsThatNobodyAnnouncedSeeTheRightBytes) {
-  open(seeded(), kBudget);
+  open(seeded(), kCardBudget);
   (*card)->expect_strangers("the test has some");
   churn_on_three_streams(true);
   EXPECT_GT(sim_count("bytes_over_bus"), 0);
 }
 
 TEST_P(CardSeedTest, ThreadsKeepTheirBytesAndTheBudget) {
-  open(seeded(), kBudget);
+  open(seeded(), kCardBudget);
   std::vector<std::thread> threads;
   threads.reserve(3);
   for (int index = 0; index < 3; ++index) {
@@ -76,7 +76,7 @@ TEST_P(CardSeedTest, ThreadsKeepTheirBytesAndTheBudget) {
   for (std::thread& each : threads)
     each.join();
   EXPECT_EQ(refusals, 0);
-  EXPECT_LE(sim_count("peak_device_bytes"), kBudget);
+  EXPECT_LE(sim_count("peak_device_bytes"), kCardBudget);
   expect_nothing_left();
 }
 
@@ -102,18 +102,18 @@ TEST_F(CardTest, ASteadyStepThatFitsNeitherMapsNorWaits) {
 }
 
 TEST_F(CardTest, AFreedPageServesAnyLaterSize) {
-  open("", kBudget, std::nullopt);
+  open("", kCardBudget, std::nullopt);
   std::vector<Tensor> tensors;
   for (std::uint64_t index = 0; index < 6; ++index)
     tensors.push_back(make(4 * kMiB, index));
   for (const std::size_t index : {0, 2, 4})
     free(tensors[index]);
   check_and_free({make(12 * kMiB, 9, new_stream()), tensors[1], tensors[3], tensors[5]});
-  EXPECT_EQ(sim_count("peak_device_bytes"), kBudget);
+  EXPECT_EQ(sim_count("peak_device_bytes"), kCardBudget);
 }
 
 TEST_F(CardTest, ASpilledBlockStaysAtItsAddress) {
-  open("", kBudget);
+  open("", kCardBudget);
   const Tensor tensor = make(6 * kMiB, 1);
   push_out();
   EXPECT_EQ(sim_place_of(tensor.range.end - 1), kSimOnHost);
@@ -122,7 +122,7 @@ TEST_F(CardTest, ASpilledBlockStaysAtItsAddress) {
 }
 
 TEST_F(CardTest, WhatNoOperatorHasNamedIsNeverSpilled) {
-  open("", kBudget);
+  open("", kCardBudget);
   Address workspace = 0;
   run(3, nullptr, {}, [&] {
     workspace = card->allocate(thread, 4 * kMiB, nullptr);
@@ -137,7 +137,7 @@ TEST_F(CardTest, WhatNoOperatorHasNamedIsNeverSpilled) {
 }
 
 TEST_F(CardTest, NothingIsLeftUnmappedOnceStrangersAreExpected) {
-  open("host_pages=0", kBudget);
+  open("host_pages=0", kCardBudget);
   const Tensor tensor = make(6 * kMiB, 1);
   push_out();
   EXPECT_EQ(sim_place_of(tensor.range.end - 1), kSimUnmapped);
@@ -152,7 +152,7 @@ TEST_F(CardTest, NothingIsLeftUnmappedOnceStrangersAreExpected) {
 }
 
 TEST_F(CardTest, ACaptureMeetsNoDriverCall) {
-  open("", kBudget);
+  open("", kCardBudget);
   CUstream stream = new_stream();
   const Tensor input = make(6 * kMiB, 1, stream);
   const Tensor garbage = make(6 * kMiB, 2, stream);

@@ -6,7 +6,7 @@ namespace elbowroom {
 namespace {
 
 using Level = CardAbility::Level;
-constexpr Bytes kBudget = 20 * kMiB;
+constexpr Bytes kFaultyBudget = 20 * kMiB;
 
 class CardFaultTest : public CardTest, public ::testing::WithParamInterface<const char*> {};
 
@@ -15,7 +15,7 @@ TEST_P(CardFaultTest, AFailedCallLosesNoByteAndKeepsTheBudget) {
     SCOPED_TRACE(std::to_string(count) + " after " + std::to_string(skip));
     // A page that can be mapped neither way is left unmapped, as is every page in the second case.
     open(std::string(skip % 2 == 0 ? "" : "host_pages=0,") + "seed=" + std::to_string(skip),
-         kBudget);
+         kFaultyBudget);
     const std::array<CUstream, 1> streams{new_stream()};
     std::vector<Tensor> live = churn(1, 40, streams);
     sim_fail(GetParam(), skip, count, CUDA_ERROR_OUT_OF_MEMORY);
@@ -26,7 +26,7 @@ TEST_P(CardFaultTest, AFailedCallLosesNoByteAndKeepsTheBudget) {
     sim_fail(GetParam(), 0, 0, 0);
     check_and_free(live);
     push_out();
-    EXPECT_LE(sim_count("peak_device_bytes"), kBudget);
+    EXPECT_LE(sim_count("peak_device_bytes"), kFaultyBudget);
     expect_nothing_left();
   }
 }
@@ -34,7 +34,7 @@ TEST_P(CardFaultTest, AFailedCallLosesNoByteAndKeepsTheBudget) {
 TEST_P(CardFaultTest, AmongStrangersAFailedCallLosesNoByte) {
   for (const auto& [skip, count] : {std::pair(0, 1), {3, 1}, {1, 2}, {12, 7}, {9, -1}}) {
     SCOPED_TRACE(std::to_string(count) + " after " + std::to_string(skip));
-    open("seed=" + std::to_string(skip), kBudget);
+    open("seed=" + std::to_string(skip), kFaultyBudget);
     (*card)->expect_strangers("the test says so");
     const std::array<CUstream, 1> streams{new_stream()};
     const std::vector<Tensor> earlier = churn(1, 40, streams);
@@ -51,7 +51,7 @@ TEST_P(CardFaultTest, AmongStrangersAFailedCallLosesNoByte) {
 TEST_P(CardFaultTest, TheSelfTestSurvivesItAndSaysWhatIsLeft) {
   for (int skip = 0; skip < 8; ++skip) {
     try {
-      open("", kBudget, PinnedTier::Settings{},
+      open("", kFaultyBudget, PinnedTier::Settings{},
            [&] { sim_fail(GetParam(), skip, 1, CUDA_ERROR_NOT_SUPPORTED); });
     } catch (const cuda::Unusable& error) {
       EXPECT_NE(std::string(error.what()).find("CUDA_ERROR_NOT_SUPPORTED"), std::string::npos);
@@ -72,7 +72,7 @@ INSTANTIATE_TEST_SUITE_P(Each, CardFaultTest,
                          [](const auto& each) { return each.param; });
 
 TEST_F(CardTest, AmongStrangersAPageIsUnmappedBeforeItIsCopied) {
-  open("", kBudget);
+  open("", kFaultyBudget);
   (*card)->expect_strangers("the test says so");
   const Tensor tensor = make(2 * kMiB, 1);
   const auto is_unmapped_by = [&](const std::function<void()>& transfer, SimPlace after) {
@@ -93,7 +93,7 @@ TEST_F(CardTest, AmongStrangersAPageIsUnmappedBeforeItIsCopied) {
 }
 
 TEST_F(CardTest, APageThatCanBeNeitherCopiedNorPutBackIsNeverUsedAgain) {
-  open("", kBudget);
+  open("", kFaultyBudget);
   (*card)->expect_strangers("the test says so");
   const Tensor tensor = make(2 * kMiB, 1);
   push_out();
@@ -109,7 +109,8 @@ TEST_F(CardTest, ACardThatDoesNotAnswerIsRefusedWithTheDriversWords) {
   for (const char* call :
        {"cuDeviceGetAttribute", "cuMemGetAllocationGranularity", "cuCtxPushCurrent"}) {
     try {
-      open("", kBudget, PinnedTier::Settings{}, [&] { sim_fail(call, 0, -1, CUDA_ERROR_UNKNOWN); });
+      open("", kFaultyBudget, PinnedTier::Settings{},
+           [&] { sim_fail(call, 0, -1, CUDA_ERROR_UNKNOWN); });
       ADD_FAILURE() << call;
     } catch (const cuda::Unusable& error) {
       EXPECT_NE(std::string(error.what()).find(call), std::string::npos) << error.what();
@@ -118,14 +119,14 @@ TEST_F(CardTest, ACardThatDoesNotAnswerIsRefusedWithTheDriversWords) {
 }
 
 TEST_F(CardTest, ACardWithoutVirtualMemoryOrWithLargerPagesIsRefused) {
-  EXPECT_THROW(open("virtual=0", kBudget), cuda::Unusable);
-  EXPECT_THROW(open("granularity_kib=4096", kBudget), cuda::Unusable);
-  open("granularity_kib=64", kBudget);
+  EXPECT_THROW(open("virtual=0", kFaultyBudget), cuda::Unusable);
+  EXPECT_THROW(open("granularity_kib=4096", kFaultyBudget), cuda::Unusable);
+  open("granularity_kib=64", kFaultyBudget);
   EXPECT_EQ(card->ability().level, Level::kReachableSpills);
 }
 
 TEST_F(CardTest, ACardThatCannotSpillStillKeepsToItsBudget) {
-  open("host_mib=0", kBudget);
+  open("host_mib=0", kFaultyBudget);
   EXPECT_EQ(card->ability().level, Level::kPages);
   EXPECT_NE(notices.find("cuda:0 cannot spill: its self-test failed"), std::string::npos);
   const Tensor tensor = make(6 * kMiB, 1);
@@ -134,7 +135,7 @@ TEST_F(CardTest, ACardThatCannotSpillStillKeepsToItsBudget) {
 }
 
 TEST_F(CardTest, AFullHostIsAnErrorThatLosesNothing) {
-  open("host_mib=4", kBudget);
+  open("host_mib=4", kFaultyBudget);
   const Tensor tensor = make(8 * kMiB, 1);
   try {
     push_out();

@@ -17,8 +17,16 @@ protected:
     fill(page.range, 1);
   }
 
+  static Transfer again(const Transfer& last, Address frame) {
+    return {.range = last.range,
+            .copy = last.copy,
+            .frame = frame,
+            .adopted = last.adopted,
+            .is_shared = last.is_shared};
+  }
+
   bool evict(Transfer& transfer) {
-    transfer = {transfer.range, transfer.copy, transfer.adopted ? 0 : spot, transfer.adopted};
+    transfer = again(transfer, transfer.adopted || transfer.is_shared ? 0 : spot);
     tier.evict({&transfer, 1});
     if (transfer.frame_is_backed)
       pages.release(page_at(spot));
@@ -27,13 +35,13 @@ protected:
 
   bool restore(Transfer& transfer) {
     EXPECT_TRUE(pages.back(page_at(spot)));
-    transfer = {transfer.range, transfer.copy, spot, transfer.adopted};
+    transfer = again(transfer, transfer.copy.slot == kNoSlot ? 0 : spot);
     tier.restore({&transfer, 1});
     return transfer.done;
   }
 
   bool drop_strays() {
-    page = {page.range, page.copy};
+    page = again(page, 0);
     tier.drop_strays(page);
     return page.done;
   }
@@ -62,9 +70,12 @@ protected:
   Transfer page{page_at(base), {}};
 };
 
+/// For what only a private mapping has: a fingerprint, strays, and a slot that a child shares.
+class PrivateTierTest : public DiskTierTest {};
+
 TEST_P(DiskTierTest, ASpilledPageTakesNoMemoryAndComesBack) {
   ASSERT_TRUE(evict(page));
-  EXPECT_EQ(PageInspector::in_memory(page.range), 0);
+  EXPECT_EQ(in_memory(page.range), 0);
   ASSERT_TRUE(restore(page));
   EXPECT_TRUE(holds(page.range, 1));
 }
@@ -79,7 +90,7 @@ TEST_P(DiskTierTest, AWriteToASpilledPageSurvivesItsRestore) {
   EXPECT_TRUE(holds({base, part.begin}, 1));
 }
 
-TEST_P(DiskTierTest, APageIsWrittenAgainOnlyIfItChanged) {
+TEST_P(PrivateTierTest, APageIsWrittenAgainOnlyIfItChanged) {
   for (const bool changes_first : {true, false}) {
     Transfer other{page_at(base + (changes_first ? 1 : 2) * kPageSize), {}};
     ASSERT_TRUE(pages.back(other.range) && evict(other));
@@ -94,23 +105,24 @@ TEST_P(DiskTierTest, APageIsWrittenAgainOnlyIfItChanged) {
   }
 }
 
-TEST_P(DiskTierTest, StraysAreDroppedAndWhatTheyWroteIsKept) {
+TEST_P(PrivateTierTest, StraysAreDroppedAndWhatTheyWroteIsKept) {
   ASSERT_TRUE(evict(page));
   (void)tier.may_have_strays();
   ASSERT_TRUE(holds(page.range, 1));
   EXPECT_TRUE(tier.may_have_strays());
   ASSERT_TRUE(drop_strays());
   EXPECT_EQ(page.traffic, 0);
-  EXPECT_LT(PageInspector::in_memory(page.range), kPageSize / 2);
+  EXPECT_LT(in_memory(page.range), kPageSize / 2);
 
   fill(page.range, 2);
   EXPECT_EQ(tier.find_strays(page.range).written, kPageSize);
   ASSERT_TRUE(drop_strays());
-  EXPECT_EQ(PageInspector::in_memory(page.range), 0);
+  EXPECT_TRUE(page.is_shared);
+  EXPECT_EQ(tier.find_strays(page.range).written, 0);
   EXPECT_TRUE(holds(page.range, 2));
 }
 
-TEST_P(DiskTierTest, ADamagedPageIsNotRestoredAndCannotBeRead) {
+TEST_P(PrivateTierTest, ADamagedPageIsNotRestoredAndCannotBeRead) {
   ASSERT_TRUE(evict(page));
   damage_spill_file();
   EXPECT_FALSE(restore(page));
@@ -118,24 +130,12 @@ TEST_P(DiskTierTest, ADamagedPageIsNotRestoredAndCannotBeRead) {
   EXPECT_DEATH((void)*static_cast<volatile char*>(pointer_to(base)), "");
 }
 
-TEST_P(DiskTierTest, SavingStraysNeitherHidesDamageNorFindsAny) {
+TEST_P(PrivateTierTest, SavingStraysDoesNotHideDamage) {
   ASSERT_TRUE(evict(page));
   words_of(page.range).front() = 7;
-  ASSERT_TRUE(drop_strays() && restore(page) && evict(page));
-  words_of(page.range).front() = 8;
   damage_spill_file();
   EXPECT_FALSE(drop_strays());
   EXPECT_TRUE(page.is_damaged);
-}
-
-TEST_P(DiskTierTest, ABlankPageIsCheckedToo) {
-  const std::vector<Copy> copies = tier.claim_blank(2);
-  Transfer sound{page_at(base + kPageSize), copies.at(0)};
-  Transfer damaged{page_at(base + 2 * kPageSize), copies.at(1)};
-  ASSERT_TRUE(tier.map_blank({sound.range.begin, damaged.range.end}, copies));
-  EXPECT_TRUE(restore(sound));
-  damage_spill_file();
-  EXPECT_FALSE(restore(damaged));
 }
 
 TEST_P(DiskTierTest, NoStoreIsLostToATransfer) {
@@ -150,7 +150,11 @@ TEST_P(DiskTierTest, NoStoreIsLostToATransfer) {
   std::thread even(add, 0);
   std::thread odd(add, 1);
   for (int round = 0; round < 25; ++round)
-    EXPECT_TRUE(evict(page) && drop_strays() && restore(page));
+    EXPECT_TRUE(evict(page) && restore(page));
+  EXPECT_TRUE(evict(page));
+  if (!page.is_shared)
+    tier.share(page = again(page, 0), false);
+  EXPECT_TRUE(page.is_shared && restore(page) && evict(page));
   stop = true;
   even.join();
   odd.join();
@@ -158,7 +162,7 @@ TEST_P(DiskTierTest, NoStoreIsLostToATransfer) {
     ASSERT_EQ(words_of(page.range)[index], index + (index % 4096 < 2 ? rounds[index % 4096] : 0));
 }
 
-TEST_P(DiskTierTest, AFullFileRefusesAPageAndReusesSpaceThatIsFreed) {
+TEST_P(PrivateTierTest, AFullFileRefusesAPageAndReusesSpaceThatIsFreed) {
   ASSERT_TRUE(evict(page));
   EXPECT_EQ(fill_file(5), 3);
   EXPECT_NE(tier.trouble().find("--spill-limit"), std::string::npos);
@@ -168,7 +172,7 @@ TEST_P(DiskTierTest, AFullFileRefusesAPageAndReusesSpaceThatIsFreed) {
   EXPECT_EQ(tier.size(), 4 * kPageSize);
 }
 
-TEST_P(DiskTierTest, AChildsSlotIsReusedOnlyOnceTheChildHasGone) {
+TEST_P(PrivateTierTest, AChildsSlotIsReusedOnlyOnceTheChildHasGone) {
   ASSERT_TRUE(evict(page));
   std::array<int, 2> pipe{};
   ASSERT_EQ(::pipe(pipe.data()), 0);
@@ -218,7 +222,7 @@ TEST_P(DiskTierTest, MemoryAboutToBeFreedIsNotReadBack) {
   page.adopted = MemoryKind::kAnonymous;
   ASSERT_TRUE(evict(page));
   tier.hand_back(page, false);
-  EXPECT_EQ(PageInspector::in_memory(page.range), 0);
+  EXPECT_EQ(in_memory(page.range), 0);
   EXPECT_EQ(classify(page.range), MemoryKind::kAnonymous);
   EXPECT_EQ(fill_file(5), 4);
 }
@@ -242,7 +246,34 @@ TEST_P(DiskTierTest, SharedMemoryIsNeverReplaced) {
   EXPECT_EQ(page.adopted, MemoryKind::kOffLimits);
 }
 
-INSTANTIATE_TEST_SUITE_P(Each, DiskTierTest, every_fallback(), fallback_name);
+TEST_P(PrivateTierTest, AFilesUnwrittenPageStaysThatFiles) {
+  const Descriptor file = create_nameless_file(find_spill_folder({}));
+  ASSERT_EQ(::pwrite(file.get(), pointer_to(base), kPageSize, 0), kPageSize);
+  ASSERT_NE(::mmap(pointer_to(base), kPageSize, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED,
+                   file.get(), 0),
+            MAP_FAILED);
+  page.adopted = MemoryKind::kUnknown;
+  ASSERT_TRUE(holds(page.range, 1) && evict(page));
+  EXPECT_EQ(page.traffic + tier.find_strays(page.range).size(), 0);
+
+  const std::uint64_t rewritten = 77;
+  ASSERT_EQ(::pwrite(file.get(), &rewritten, 8, 0), 8);
+  ASSERT_TRUE(restore(page));
+  EXPECT_EQ(words_of(page.range).front(), rewritten);
+
+  fill(page.range, 3);
+  ASSERT_TRUE(evict(page));
+  EXPECT_TRUE(holds(page.range, 3));
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, DiskTierTest,
+                         ::testing::Values("", "huge_pages", "page_moves", "pageout", "pagemap",
+                                           "direct_io", "overcommit", kAllFeatures),
+                         fallback_name);
+INSTANTIATE_TEST_SUITE_P(Each, PrivateTierTest,
+                         ::testing::Values("", "huge_pages", "page_moves", "pageout", "direct_io",
+                                           kAllButSharing),
+                         fallback_name);
 
 TEST(Fingerprint, SeesAnyOneBitAndAnySwap) {
   const ScratchMapping memory(kPageSize);

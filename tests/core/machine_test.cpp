@@ -1,9 +1,12 @@
+#include "pages/address_space.hpp"
 #include "pages/host_features.hpp"
 #include "pages/machine_memory.hpp"
 #include "pages/process_maps.hpp"
 #include "residency/budget.hpp"
+#include "residency/spill_folder.hpp"
 
 #include <gtest/gtest.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -51,6 +54,62 @@ TEST_F(MachineMemoryTest, FindsAContainersVersion1LimitAtTheTop) {
   write("sys/fs/cgroup/memory/memory.usage_in_bytes", "3000\n");
   write("sys/fs/cgroup/memory/memory.stat", "inactive_file 1\ntotal_inactive_file 100\n");
   EXPECT_EQ(MachineMemory::read(root).available, 1100);
+}
+
+TEST_F(MachineMemoryTest, StopsWhereTheJobWouldBeThrottled) {
+  write("proc/self/cgroup", "0::/job\n");
+  write("sys/fs/cgroup/job/memory.max", "max\n");
+  write("sys/fs/cgroup/job/memory.high", "4000\n");
+  write("sys/fs/cgroup/job/memory.current", "3000\n");
+  EXPECT_EQ(MachineMemory::read(root).available, 1000);
+}
+
+TEST_F(MachineMemoryTest, IsWhatCanStillBeCommittedUnderStrictOvercommit) {
+  write("proc/meminfo", "MemAvailable: 9000 kB\nCommitLimit: 5000 kB\nCommitted_AS: 3000 kB\n");
+  write("proc/sys/vm/overcommit_memory", "0\n");
+  EXPECT_EQ(MachineMemory::read(root).available, 9000 * kKiB);
+  EXPECT_TRUE(HostFeatures::probe(root).overcommit);
+  write("proc/sys/vm/overcommit_memory", "2\n");
+  EXPECT_EQ(MachineMemory::read(root).available, 2000 * kKiB);
+  EXPECT_FALSE(HostFeatures::probe(root).overcommit);
+}
+
+TEST_F(MachineMemoryTest, CountsWhatZfsWouldGiveBack) {
+  write("proc/spl/kstat/zfs/arcstats",
+        "13 1 0x01 123 33456 1 2\nname type data\nc_min 4 1000\nsize 4 5000\ndata_size 4 7\n");
+  EXPECT_EQ(MachineMemory::read(root).available, 8 * kGiB + 4000);
+}
+
+TEST_F(MachineMemoryTest, HugePagesOfAnotherSizeAreNotUsed) {
+  write("sys/kernel/mm/transparent_hugepage/enabled", "[always] madvise never\n");
+  write("sys/kernel/mm/transparent_hugepage/hpage_pmd_size", "536870912\n");
+  EXPECT_FALSE(HostFeatures::probe(root).huge_pages);
+}
+
+TEST(SpillFolder, IsKnownToBeMemoryByTryingIt) {
+  EXPECT_TRUE(keeps_files_in_memory("/dev/shm"));
+  EXPECT_FALSE(keeps_files_in_memory(find_spill_folder({})));
+}
+
+TEST(AddressSpaceTest, IsMappedOnlyWhereItIsClaimedAndNeverOverAnothersMemory) {
+  const auto mapped = [] {
+    return std::stoul(read_text("/proc/self/statm").value_or("")) * system_page_size();
+  };
+  const Bytes before = mapped();
+  AddressSpace space(1024 * kGiB);
+  const AddressSpace other(kGiB);
+  ASSERT_FALSE(space.range().empty() || space.range().overlaps(other.range()));
+  const auto used = AddressRange::sized(space.range().begin + kGiB, 64 * kMiB);
+  ASSERT_TRUE(space.claim(used));
+  EXPECT_EQ(*static_cast<const volatile char*>(pointer_to(used.end + 8)), 0);
+  EXPECT_LT(mapped(), before + kGiB);
+
+  const auto taken = AddressRange::sized(used.begin + kGiB, system_page_size());
+  ASSERT_NE(::mmap(pointer_to(taken.begin), taken.size(), PROT_NONE,
+                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0),
+            MAP_FAILED);
+  EXPECT_FALSE(space.claim(taken));
+  ::munmap(pointer_to(taken.begin), taken.size());
 }
 
 TEST(MachineBudget, LeavesTheLargerOfTwoMargins) {

@@ -6,7 +6,6 @@
 #include "pages/cuda/cuda_pages.hpp"
 #include "pages/fake_pages.hpp"
 #include "pages/host_pages.hpp"
-#include "pages/page_inspector.hpp"
 #include "support.hpp"
 
 #include <thread>
@@ -30,7 +29,7 @@ Subject host(const char* without) {
             const std::uint64_t word = words_of(page_at(page)).front();
             return holds(page_at(page), word) ? word : ~word;
           },
-          [](Address page) { return PageInspector::in_memory(page_at(page)) != 0; }};
+          [](Address page) { return in_memory(page_at(page)) != 0; }};
 }
 
 Subject fake() {

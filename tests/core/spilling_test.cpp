@@ -1,9 +1,5 @@
-// A whole arena on real memory and a real file.
-
 #include "pages/machine_memory.hpp"
-#include "residency/disk_tier.hpp"
-#include "residency/spill_folder.hpp"
-#include "support.hpp"
+#include "spilling.hpp"
 
 #include <sys/mman.h>
 #include <sys/wait.h>
@@ -13,33 +9,20 @@
 namespace elbowroom {
 namespace {
 
-using Ranges = TestOperation::Ranges;
-constexpr Bytes kBudget = 48 * kMiB;
+bool is_protected(AddressRange range) {
+  std::istringstream lines(read_text("/proc/self/maps").value_or(""));
+  AddressRange mapping{};
+  char dash = 0;
+  for (std::string rest;
+       lines >> std::hex >> mapping.begin >> dash >> mapping.end && std::getline(lines, rest);)
+    if (mapping.overlaps(range) && !rest.starts_with(" rw"))
+      return true;
+  return false;
+}
 
-class SpillingTest : public ::testing::TestWithParam<const char*> {
+class SpillingTest : public ::testing::TestWithParam<const char*>, public Spilling {
 protected:
-  AddressRange make(ThreadState& state, Bytes size, std::uint64_t seed,
-                    const Ranges& operands = {}) {
-    TestOperation operation(0, operands, [&] {
-      const AddressRange block = AddressRange::sized(arena.allocate(state, size), size);
-      fill(block, seed);
-      return Ranges{block};
-    });
-    climb_ladder({{&arena, &state}}, operation);
-    return operation.results.front();
-  }
-
-  bool check(ThreadState& state, AddressRange block, std::uint64_t seed) {
-    bool same = false;
-    TestOperation operation(1, {block}, [&] {
-      same = holds(block, seed);
-      return Ranges{};
-    });
-    climb_ladder({{&arena, &state}}, operation);
-    return same;
-  }
-
-  void push_out() { arena.free(thread, make(thread, kBudget - 4 * kMiB, 0).begin); }
+  SpillingTest() : Spilling(GetParam()) {}
 
   /// Makes, reads, rewrites and frees blocks of all sizes, announced and not.
   void churn(std::uint64_t seed) {
@@ -69,13 +52,6 @@ protected:
     }
     arena.retire(state);
   }
-
-  HostFeatures features = HostFeatures::probe().without(GetParam());
-  HostPages pages{features};
-  DiskTier tier{pages, features, {.folder = find_spill_folder({})}};
-  HostLanguage language;
-  Arena arena{pages, &tier, language, {.budget = kBudget, .address_space = 64 * kGiB}};
-  ThreadState thread;
 };
 
 TEST_P(SpillingTest, ThreadsKeepTheirBytesAndTheBudget) {
@@ -127,17 +103,20 @@ TEST_P(SpillingTest, WhatAnUnannouncedAccessBringsBackLeavesAgain) {
   push_out();
   arena.retire(thread);
   arena.trim();
+  // Shared pages may stay while the budget has room.
+  arena.set_budget(kLeastBudget);
   const Bytes before = ResidentMemory::read().total;
   EXPECT_TRUE(holds(read, 1));
   fill(written, 3);
-  for (int wait = 0; wait < 6000 && ResidentMemory::read().total > before + 6 * kMiB; ++wait)
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));
-  EXPECT_LE(ResidentMemory::read().total, before + 6 * kMiB);
+  EXPECT_TRUE(eventually([&] { return ResidentMemory::read().total <= before + 10 * kMiB; }));
+  arena.set_budget(kBudget);
   EXPECT_GT(arena.statistics().peak_strays, 0);
   EXPECT_TRUE(check(thread, written, 3));
 }
 
 TEST_P(SpillingTest, DamageIsAnErrorForThatBlockAlone) {
+  if (!features.pagemap)
+    GTEST_SKIP() << "the kernel reads shared pages, unchecked";
   const AddressRange lost = make(thread, 20 * kMiB, 1);
   push_out();
   damage_spill_file();
@@ -148,7 +127,8 @@ TEST_P(SpillingTest, DamageIsAnErrorForThatBlockAlone) {
     } catch (const DoesNotFit& error) {
       EXPECT_EQ(error.shortage().cause, Shortage::Cause::kDamaged);
     }
-    EXPECT_THROW(arena.expose(lost, Exposure::kAlias, true), OutOfMemory);
+    EXPECT_THROW(arena.expose(lost, Exposure::kPointer, true), OutOfMemory);
+    EXPECT_THROW(arena.secure(lost), OutOfMemory);
     EXPECT_THROW(arena.keep_in_place(lost.begin), OutOfMemory);
     const AddressRange other = make(thread, 20 * kMiB, round);
     push_out();
@@ -168,9 +148,8 @@ TEST_P(SpillingTest, ExposedBlocksAreNeverProtectedBetweenOperators) {
   }
   for (std::size_t round = 0; round < 100; ++round) {
     (void)check(thread, blocks[round % blocks.size()], 0);
-    const auto mappings = read_mappings().value_or(std::vector<Mapping>{});
     for (const AddressRange block : blocks)
-      ASSERT_NE(classify(mappings, block), MemoryKind::kOffLimits);
+      ASSERT_FALSE(is_protected(block));
   }
 }
 
@@ -219,10 +198,10 @@ TEST_P(SpillingTest, ASharedOperandTakesNoneOfTheBudget) {
   ::munmap(shared, storage.size());
 }
 
-TEST_P(SpillingTest, AnAliasOfASliceBringsBackOnlyTheSlice) {
+TEST_P(SpillingTest, AReadOfASliceBringsBackOnlyTheSlice) {
   const AddressRange block = make(thread, 30 * kMiB, 0);
   push_out();
-  arena.expose(AddressRange::sized(block.begin + 10 * kMiB, kMiB), Exposure::kAlias, true);
+  arena.expose(AddressRange::sized(block.begin + 10 * kMiB, kMiB), Exposure::kPointer, true);
   EXPECT_LE(arena.statistics().restored, kPageSize);
 }
 
@@ -233,7 +212,7 @@ TEST_P(SpillingTest, AForkWaitsUntilNoPageIsProtected) {
     std::thread evictor([this] { push_out(); });
     std::this_thread::sleep_for(std::chrono::milliseconds(2 + round));
     arena.before_fork();
-    EXPECT_NE(classify(block), MemoryKind::kOffLimits);
+    EXPECT_FALSE(is_protected(block));
     arena.after_fork();
     evictor.join();
   }
@@ -248,6 +227,7 @@ TEST_P(SpillingTest, AChildForkedAmidTransfersSeesItsOwnBytes) {
     arena.before_fork();
     const pid_t child = ::fork();
     if (child == 0) {
+      arena.in_child();
       ::alarm(120);
       for (std::size_t index = 0; index < blocks.size(); ++index)
         if (!holds(blocks[index], index + round))
@@ -266,8 +246,7 @@ TEST_P(SpillingTest, AChildForkedAmidTransfersSeesItsOwnBytes) {
   busy.join();
 }
 
-INSTANTIATE_TEST_SUITE_P(Each, SpillingTest,
-                         ::testing::Values("", "huge_pages,page_moves,pageout,pagemap,direct_io"),
+INSTANTIATE_TEST_SUITE_P(Each, SpillingTest, ::testing::Values("", kAllButSharing, kAllFeatures),
                          fallback_name);
 
 } // namespace

@@ -6,7 +6,7 @@ namespace elbowroom {
 namespace {
 
 using Ranges = TestOperation::Ranges;
-constexpr Bytes kBudget = 64 * kMiB;
+constexpr Bytes kStressBudget = 64 * kMiB;
 constexpr std::uint64_t kThreads = 32;
 
 struct Tensor {
@@ -53,20 +53,20 @@ protected:
 
   void meddle(ThreadState& state, std::uint64_t choice) {
     if (choice % 4 == 0)
-      (void)arena.try_budget(choice % 8 == 0 ? kBudget : kBudget / 2);
+      (void)arena.try_budget(choice % 8 == 0 ? kStressBudget : kStressBudget / 2);
     else if (choice % 4 == 1)
       arena.trim();
     else if (choice % 4 == 2)
       arena.retire(state);
     else
-      EXPECT_LE(arena.statistics().reserved, kBudget);
+      EXPECT_LE(arena.statistics().reserved, kStressBudget);
   }
 
   HostFeatures features = HostFeatures::probe();
   HostPages pages{features};
   DiskTier tier{pages, features, {.folder = find_spill_folder({})}};
   HostLanguage language;
-  Arena arena{pages, &tier, language, {.budget = kBudget, .address_space = 16 * kGiB}};
+  Arena arena{pages, &tier, language, {.budget = kStressBudget, .address_space = 16 * kGiB}};
   ThreadState thread;
   std::mutex mutex;
   std::array<std::optional<Tensor>, 200> pile;
@@ -88,12 +88,12 @@ TEST_F(Stress, ThreadsTradeBlocksWhileTheBudgetChanges) {
   arena.trim();
   const Statistics figures = arena.statistics();
   EXPECT_GT(figures.restored, 0);
-  EXPECT_LE(figures.peak_reserved, kBudget);
+  EXPECT_LE(figures.peak_reserved, kStressBudget);
   EXPECT_EQ(figures.live + figures.reserved + figures.on_disk, 0);
 }
 
 TEST(StressRecomputing, ThreadsDropAndRebuildBesideEachOther) {
-  modelled::Bench bench(true, 4 * kBudget);
+  modelled::Bench bench(true, 4 * kStressBudget);
   {
     std::vector<std::jthread> threads;
     for (std::uint64_t seed = 0; seed < kThreads; ++seed)

@@ -6,11 +6,13 @@
 
 #include <fcntl.h>
 #include <gtest/gtest.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <filesystem>
 #include <span>
+#include <thread>
 
 namespace elbowroom {
 
@@ -29,6 +31,20 @@ inline std::span<std::uint64_t> words_of(AddressRange range) {
     if (word != seed++)
       return false;
   return true;
+}
+
+/// What is mapped there, or cached of the file that is.
+inline Bytes in_memory(AddressRange range) {
+  std::vector<unsigned char> flags(range.size() / system_page_size());
+  ::mincore(pointer_to(range.begin), range.size(), flags.data());
+  return std::ranges::count_if(flags, [](auto flag) { return flag & 1U; }) * system_page_size();
+}
+
+/// Gives the arena's own threads all the time that they may need.
+inline bool eventually(const std::function<bool()>& is_true) {
+  for (int wait = 0; wait < 6000 && !is_true(); ++wait)
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  return is_true();
 }
 
 /// Flips one bit in each slot of the process's spill file, as a bad disk might.
@@ -50,17 +66,17 @@ inline void damage_spill_file() {
   }
 }
 
-/// The features to turn off, for suites that run with each fallback and with all.
-inline auto every_fallback() {
-  return ::testing::Values("", "huge_pages", "page_moves", "pageout", "pagemap", "direct_io",
-                           "huge_pages,page_moves,pageout,pagemap,direct_io");
-}
+/// Without the others, spilled pages are still mapped privately.
+inline constexpr const char* kAllButSharing = "huge_pages,page_moves,pageout,direct_io";
+inline constexpr const char* kAllFeatures =
+    "huge_pages,page_moves,pageout,pagemap,direct_io,overcommit";
 
 inline std::string fallback_name(const ::testing::TestParamInfo<const char*>& info) {
   const std::string names = info.param;
-  return names.empty()                          ? "with_all"
-         : names.find(',') != std::string::npos ? "with_none"
-                                                : "without_" + names;
+  return names.empty()             ? "with_all"
+         : names == kAllFeatures   ? "with_none"
+         : names == kAllButSharing ? "with_few"
+                                   : "without_" + names;
 }
 
 /// An operator whose kernel is a function that returns its results.

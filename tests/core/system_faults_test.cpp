@@ -45,6 +45,12 @@ void run_script(Bench& bench, Program& program) {
     EXPECT_EQ(word(array, kMiB), 0);
     bench.arena.free_block(array);
   });
+  for (const Tensor& tensor : tensors)
+    attempt([&] {
+      bench.arena.escape(tensor.range.begin, true);
+      if (tensor.range.size() == 3 * kMiB)
+        bench.arena.secure(tensor.range);
+    });
   bench.arena.trim();
 }
 

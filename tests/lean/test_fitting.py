@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+from cli.shell import output
 from cuda_programs.harness import CardBatch, environment
 from torch_programs import harness
 from torch_programs.harness import BUDGET, MIB, run_on_stock, run_scenarios
@@ -94,3 +95,16 @@ def test_plans_are_bounded_and_trimmed_unless_the_user_has_sized_their_caches():
     assert users.facts["after_trim"] > 20 * MIB
     assert ours.facts["grown"] < users.facts["grown"] * 0.7
     assert ours.facts["after_trim"] < users.facts["after_trim"] / 4
+
+
+def test_through_the_api_a_tile_that_may_change_bits_is_named_once_with_its_line(shell):
+    source = """\
+        import elbowroom, torch
+        elbowroom.enable("64MiB")
+        a, b = (torch.rand(1024, 1024).expand(32, -1, -1) for _ in "ab")
+        losses = [torch.nn.functional.mse_loss(a, b) for _ in range(3)]
+        torch.ones(20 << 20, dtype=torch.bool).sum()
+        """
+    result = shell.python(shell.write("job.py", source))
+    output(result)
+    assert re.findall(r"elbowroom: (.*) runs in tiles", result.stderr) == ["mse_loss at job.py:4"]

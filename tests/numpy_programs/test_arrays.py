@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,11 @@ JOBS = [
     "resized",
     "files_in_threads",
     "forked",
+    "small_arrays",
+    "grown_from_small",
+    "direct_reads",
+    "received",
+    "shuffled_and_transposed",
 ]
 
 
@@ -35,7 +41,7 @@ def test_a_job_spills_and_has_the_same_bits(shell, job):
 
 
 def test_arrays_spill_with_every_fallback(shell):
-    features = "huge_pages,page_moves,pageout,pagemap,direct_io"
+    features = "huge_pages,page_moves,pageout,pagemap,direct_io,overcommit"
     result = shell.run("--budget", "128MiB", PROGRAM, "forked", ELBOWROOM_DISABLE=features)
     assert output(result).split()[0] == output(shell.python(PROGRAM, "forked")).split()[0]
 
@@ -121,14 +127,44 @@ def test_arrays_from_before_enable_keep_working_and_large_zeros_stay_lazy(shell)
         print(int(open("/proc/self/statm").read().split()[1]) < 50_000)
         """
     printed = output(shell.python(shell.write("job.py", source))).split()
-    assert printed == [str(sum(range(MIB))), str(512 * MIB), "16", "True"]
+    assert printed == [str(sum(range(MIB))), str(528 * MIB), "16", "True"]
 
 
-def test_beside_pytorch_an_array_with_no_room_stays_outside_with_one_notice(shell):
-    source = "import numpy as np, torch; print(np.zeros(1 << 24).sum() + np.ones(1 << 24).sum())"
+def test_beside_pytorch_an_array_with_no_room_is_refused_too(shell):
+    source = "import numpy as np, torch; np.ones(1 << 24)"
     result = run(shell, source, "--budget", "32MiB", "--no-spill")
-    assert output(result) == "16777216.0"
-    assert result.stderr.count("stay outside the budget") == 1
+    assert "MemoryError" in result.stderr
+    assert "the budget is 32 MiB" in result.stderr
+
+
+def test_a_limit_on_addresses_may_come_at_any_time(shell):
+    source = """\
+        import resource, threading, numpy as np
+        resource.setrlimit(resource.RLIMIT_AS, (8 << 30, resource.RLIM_INFINITY))
+        text, arrays = bytes(1 << 24), [np.ones(1 << 21) for _ in range(8)]
+        thread = threading.Thread(target=print, args=(len(text), sum(map(np.sum, arrays))))
+        thread.start()
+        """
+    printed = output(run(shell, source, "--budget", "64MiB", OPENBLAS_NUM_THREADS=1))
+    assert printed == f"{1 << 24} {float(1 << 24)}"
+
+
+def test_thrashing_is_named_once_with_its_line_and_a_budget_that_would_do(shell):
+    source = """\
+        import os, sys, time, numpy as np, elbowroom
+        os.dup2(os.open("notices", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 2)
+        table = np.ones((1 << 12, 1 << 13))
+        rows, deadline = np.random.default_rng(0).permutation(1 << 12), time.time() + 120
+        while time.time() < deadline and "thrashing" not in open("notices").read():
+            table[rows, 5] += 1
+            if sys.argv[1:]:
+                break
+        print(elbowroom.stats()["stalled_ns"] > 0, elbowroom.stats()["spilled_bytes"] > 0)
+        """
+    assert output(run(shell, source, "--budget", "32MiB")) == "True True"
+    notices = (shell.folder / "notices").read_text()
+    (budget,) = re.findall(r"thrashing at .*job.py:[356]: .* --budget (\d+MiB) would", notices)
+    assert output(shell.run("--budget", budget, "job.py", "once")).endswith("False")
 
 
 def test_a_variable_leaves_numpy_alone(shell):

@@ -42,7 +42,7 @@ def test_a_collective_keeps_its_buffers_in_memory_and_then_lets_them_go(shell):
         "receive": 2,
     }
     assert all(each["during"] for each in facts.values()), facts
-    assert not any(facts[name]["after"] for name in ("reduce", "gather", "receive")), facts
+    assert all(each["let_go"] for each in facts.values()), facts
     assert "elbowroom: child1: peak 48 MiB of a 48 MiB budget" in result.stderr
 
 

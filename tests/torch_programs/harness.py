@@ -36,9 +36,9 @@ OUTSIDE_ARENA = 80 * MIB
 PROCESS_TIMEOUT_S = 1800
 
 # Found without importing, so that collection does not load PyTorch.
-_TORCH = TorchBuild("", "", True, Path(find_spec("torch").origin).parent)
+TORCH = TorchBuild("", "", True, Path(find_spec("torch").origin).parent)
 needs_recomputing = pytest.mark.skipif(
-    not _TORCH.can_watch_writes(), reason="this PyTorch only spills"
+    not TORCH.can_watch_writes(), reason="this PyTorch only spills"
 )
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from .harness import MIB, Batch, scenarios_of
 
-# With NumPy left alone its arrays are adopted, as any other allocator's memory is.
+# With NumPy left alone, its arrays are another allocator's memory.
 BATCH = Batch(scenarios_of("aliases"), environment={"ELBOWROOM_NUMPY": "off"})
 WITH_ARRAYS = Batch([name for name in BATCH.names if "numpy" in name or "array" in name])
 
@@ -23,13 +23,9 @@ def test_addresses_never_change():
     assert BATCH.ours["aliases.addresses_never_change"].facts == {"moved": 0, "misaligned": 0}
 
 
-def test_an_array_is_adopted_while_a_tensor_uses_it():
-    assert 16 * MIB <= BATCH.ours["aliases.from_numpy"].facts["adopted"] <= 24 * MIB
-    assert BATCH.ours["aliases.array_outlives_its_tensor"].facts["still_adopted"] == 0
-
-
-def test_shared_memory_is_never_adopted():
-    assert BATCH.ours["aliases.shared_memory"].facts["adopted"] == 0
+@pytest.mark.parametrize("name", ["from_numpy", "array_outlives_its_tensor", "shared_memory"])
+def test_memory_that_has_another_owner_is_never_adopted(name):
+    assert BATCH.ours[f"aliases.{name}"].facts["adopted"] == 0
 
 
 def test_unannounced_reads_are_counted_and_trimmed():

@@ -4,7 +4,7 @@ import pytest
 
 from .harness import MIB, Batch
 
-FEATURES = ["huge_pages", "page_moves", "pageout", "pagemap", "direct_io"]
+FEATURES = ["huge_pages", "page_moves", "pageout", "pagemap", "direct_io", "overcommit"]
 TRAINING = "convolutions.channels_last"
 INSPECTED = "spill_file.as_the_kernel_sees_it"
 

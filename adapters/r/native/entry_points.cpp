@@ -66,7 +66,7 @@ void attach_cuda(const std::string& library) {
 /// Nothing is dropped, since nothing says when R takes a tensor's address.
 void start(Options options, Collector& collector, const std::optional<std::string>& cuda_library) {
   options.recompute = false;
-  options.exposes_blocks = true;
+  options.hides_pointers = true;
   options.command = "R";
   runtime = &ProcessRuntime::start(options, collector);
   const bool serves_cards = cuda_library && cuda::Driver::is_installed();

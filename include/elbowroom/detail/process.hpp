@@ -2,15 +2,28 @@
 
 // What joins the shared library to an adapter that is linked into the program. Not stable.
 
+#include "elbowroom/detail/address.hpp"
 #include "elbowroom/elbowroom.h"
 
 namespace elbowroom {
+
 class Runtime;
-}
+
+/// What Python's hooks need of PyTorch's adapter. The pointers are to `c10`'s objects.
+struct TorchCalls {
+  /// These two adopt the storage, if they may, and return its addresses.
+  AddressRange (*offer_tensor)(const void* tensor);
+  AddressRange (*offer_storage)(void* storage);
+  void (*learn_slices)(void* slice);
+  void (*look_for_new_code)();
+};
+
+} // namespace elbowroom
 
 extern "C" {
 
 ELBOWROOM_API void elbowroom_install_torch(elbowroom::Runtime* target, bool serves_cards);
+ELBOWROOM_API const elbowroom::TorchCalls* elbowroom_torch_calls();
 
 /// Starts the process's own arena, and has `install` attach a framework to it.
 ELBOWROOM_API elbowroom_status elbowroom_start_process(const elbowroom_options* options,

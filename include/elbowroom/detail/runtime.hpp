@@ -28,6 +28,21 @@ struct Operand {
   bool is_on_card = false;
 };
 
+/// Whether an operator updates its operands in one pass and allocates nothing, as an optimizer's
+/// does. Its operands then need not fit.
+enum class Streaming : std::uint8_t {
+  kNo,
+  kYes,
+  kUnderWay ///< and it is a later part of a step, so it must not be refused
+};
+
+/// Who takes a storage's address.
+enum class Taker : std::uint8_t {
+  kFramework,
+  kWorker, ///< a thread that may be serving an operator
+  kUnknown
+};
+
 /// One call of an operator, which the core runs once it has made room.
 class Operation : public Recordable {
 public:
@@ -40,6 +55,8 @@ public:
 
   /// Whether `rewind` can undo an attempt that ran out of memory part-way.
   [[nodiscard]] bool repeatable() const { return repeatable_; }
+
+  [[nodiscard]] virtual Streaming streaming() const { return Streaming::kNo; }
 
   virtual void list_operands(std::vector<Operand>& operands) const = 0;
   virtual void list_results(std::vector<Operand>& results) const = 0;
@@ -95,7 +112,8 @@ public:
   [[nodiscard]] virtual Bytes budget_at(Address address) const = 0;
 
   /// Aligned to 64 bytes. Null where the system's allocator is to be used, as in a forked child.
-  [[nodiscard]] virtual void* allocate(Bytes size) = 0;
+  /// `is_worker` if the thread may be serving another's operator.
+  [[nodiscard]] virtual void* allocate(Bytes size, bool is_worker) = 0;
 
   /// `pointer` lies in `addresses()`.
   virtual void free(void* pointer) = 0;
@@ -122,9 +140,18 @@ public:
   /// Before an outermost operator for which a library keeps a plan. `signature` is of its shapes.
   virtual void note_plan(std::uint64_t signature) = 0;
 
-  /// Before native code gets a pointer by which it may write the storage at `address`, for as long
-  /// as that lives. `may_serve_operator` if the thread is a worker, and may be an operator's.
-  virtual void escape(Address address, bool may_serve_operator) = 0;
+  /// Before native code gets a pointer by which it may write `storage`, for as long as that lives.
+  virtual void escape(AddressRange storage, Taker taker) = 0;
+
+  /// Runs `code`, which may give `buffers`, and whatever it makes on the host, to system calls. The
+  /// operators that it calls are outermost ones.
+  virtual void run_unseen(std::span<const AddressRange> buffers, bool may_keep_them,
+                          const std::function<void()>& code) = 0;
+
+  /// From now on, native code may take any host tensor's address outside any operator. `cause` is a
+  /// clause. Never inside a kernel.
+  virtual void expect_hidden_pointers(const char* cause) = 0;
+  [[nodiscard]] virtual bool hides_pointers() const = 0;
 
   /// Brings memory from another allocator under the budget, where it lies. If this returns true,
   /// `disown` must be called with its start before the memory is freed.

@@ -15,11 +15,11 @@ constexpr std::size_t kMostCompared = 256;
 
 bool Dropper::may_drop(const Value& value) const {
   const Block& block = *value.block;
-  bool is_idle =
-      value.uses == 0 && block.pins == 0 && block.holds == 0 && block.anchor == Anchor::kNone;
+  bool is_idle = value.uses == 0 && block.pins == 0 && block.holds == 0 &&
+                 block.anchor == Anchor::kNone && block.moorings.empty();
   if (is_idle)
     ledger_.table.for_pages(block, block.range, [&](const Page& page) {
-      is_idle = is_idle && page.is(PageState::kResident) &&
+      is_idle = is_idle && page.is(PageState::kResident) && !page.is_shared &&
                 (!value.is_live || page.exposure == Exposure::kNone);
     });
   return is_idle;

@@ -189,7 +189,7 @@ private:
   [[nodiscard]] bool is_resident(const Block& block) const {
     bool is_all_in = true;
     ledger_.table.for_pages(block, block.range, [&](const Page& page) {
-      is_all_in = is_all_in && page.is(PageState::kResident);
+      is_all_in = is_all_in && page.is(PageState::kResident) && !page.is_shared;
     });
     return is_all_in;
   }

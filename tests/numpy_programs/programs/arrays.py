@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import socket
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -62,15 +63,76 @@ def files_in_threads():
 
 
 def forked():
+    """Each side looks only once the other has written."""
     arrays = [_numbers(16, seed) for seed in range(24)]
-    expected = arrays[0][:9].sum()
-    if os.fork() == 0:
-        arrays[0].resize(3 * MIB, refcheck=False)
-        arrays[1].fill(7)
-        del arrays[2:]
-        os._exit(0 if (arrays[0] + 0)[:9].sum() == expected else 1)
-    assert os.wait()[1] == 0
+    for _ in range(2):
+        expected = [array.sum() for array in arrays]
+        go, said_go = os.pipe()
+        if os.fork() == 0:
+            os.read(go, 1)
+            is_right = [array.sum() for array in arrays] == expected
+            arrays[0].resize(3 * MIB, refcheck=False)
+            arrays[1].fill(7)
+            del arrays[2:]
+            os._exit(0 if is_right and (arrays[0] + 0)[: 2 * MIB].sum() == expected[0] else 1)
+        for array in arrays[::2]:
+            array[::500] += 1
+        os.write(said_go, b"!")
+        assert os.wait()[1] == 0
     return arrays
+
+
+def small_arrays():
+    frames = [np.full(100 + index % 7 * 1000, index, np.int32) for index in range(36_000)]
+    del frames[::3]
+    frames += [np.zeros(index % 5000, np.int32) for index in range(12_000)]
+    for frame in frames[::100]:
+        frame.resize(len(frame) + 3000, refcheck=False)
+    return frames
+
+
+def grown_from_small():
+    arrays = [np.arange(100) for _ in range(26)]
+    for array in arrays:
+        array.resize(2 * MIB, refcheck=False)
+    return [*arrays, np.fromiter((index for index in range(100_000)), int)]
+
+
+def _filled_again_and_again(fill):
+    crowd, size = [_numbers(16, seed) for seed in range(24)], 24 * MIB
+    buffer = np.zeros(size + 4096, np.uint8)
+    buffer = buffer[-buffer.ctypes.data % 4096 :][:size]
+    with tempfile.NamedTemporaryFile(dir=".") as file:
+        file.write(b"\0" * size + b"\1" * size)
+        file.flush()
+        for round in range(24):
+            assert fill(buffer, file.name, round % 2 * size) == size
+            assert buffer.min() == buffer.max() == round % 2
+            crowd[round] += 1
+    return crowd
+
+
+def direct_reads():
+    def read(buffer, path, offset):
+        with open(os.open(path, os.O_RDONLY | os.O_DIRECT), "rb", buffering=0) as file:
+            return os.preadv(file.fileno(), [buffer], offset)
+
+    return _filled_again_and_again(read)
+
+
+def received():
+    def receive(buffer, path, offset):
+        near, far = socket.socketpair()
+        with near, far, open(path, "rb") as file, ThreadPoolExecutor(1) as pool:
+            pool.submit(far.sendfile, file, offset, len(buffer))
+            return near.recv_into(buffer, len(buffer), socket.MSG_WAITALL)
+
+    return _filled_again_and_again(receive)
+
+
+def shuffled_and_transposed():
+    table = _numbers(136, 0).reshape(-1, 4096)
+    return table[np.random.default_rng(0).permutation(len(table))], table.T.copy(), table
 
 
 def _kib(field):

@@ -1,5 +1,6 @@
 """Spawns two ranks. Each collective is under way on one of them while it spills all else."""
 
+import contextlib
 import json
 import sys
 import time
@@ -14,17 +15,29 @@ import elbowroom
 COUNT = 1 << 20
 
 
-def is_in_memory(tensor):
-    address = tensor.data_ptr() + tensor.nbytes // 2
+def is_safe(tensor):
+    """Whether it is ordinary memory or a shared mapping. A spilled page is a private one."""
+    # `data_ptr` would itself keep it in memory, or map it from the file for good.
+    address = torch._C._data_address(tensor) + tensor.nbytes // 2
     for line in Path("/proc/self/maps").read_text().splitlines():
         begin, end = (int(part, 16) for part in line.split()[0].split("-"))
         if begin <= address < end:
-            return line.split()[4] == "0"
+            return line.split()[4] == "0" or line.split()[1].endswith("s")
     raise LookupError
 
 
 def push_out():
     return sum(each.sum() for each in [torch.ones(COUNT) for _ in range(24)])
+
+
+def has_the_whole_budget():
+    """Gloo frees its scratch memory on a thread of its own, a moment after the work is over."""
+    for _ in range(600):
+        with contextlib.suppress(torch.OutOfMemoryError):
+            torch.empty(45 << 20, dtype=torch.uint8)
+            return True
+        time.sleep(0.1)
+    return False
 
 
 def overlapped(rank, name, start, buffer):
@@ -35,13 +48,12 @@ def overlapped(rank, name, start, buffer):
         time.sleep(0.01)
     work = start()
     push_out()
-    was_in_memory = is_in_memory(buffer)
+    was_safe = is_safe(buffer)
     gate.touch()
     work.wait()
     del work
     total = buffer.double().sum().item()
-    push_out()
-    return {"during": was_in_memory, "after": is_in_memory(buffer), "mean": total / buffer.numel()}
+    return {"during": was_safe, "let_go": has_the_whole_budget(), "mean": total / buffer.numel()}
 
 
 def main(rank):

@@ -127,7 +127,7 @@ def array_outlives_its_tensor():
     push_out()
     del tensor
     gc.collect()
-    note(still_adopted=stats()["adopted_bytes"] - before)
+    note(adopted=stats()["adopted_bytes"] - before)
     # These take over whatever space in the spill file the tensor gave up.
     others = [noise(8) for _ in range(10)]
     push_out()

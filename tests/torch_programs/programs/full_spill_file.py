@@ -1,31 +1,36 @@
 """Makes tensors until there is nowhere to put them, then checks every one and goes on."""
 
+import array
 import resource
 
-import numpy as np
 import torch
 from support import MIB, note, stats
 
 ELEMENTS = MIB
 
 
-def _numbered(module, index):
-    return module.arange(index * ELEMENTS, (index + 1) * ELEMENTS, dtype=module.int32)
+def _numbered(index):
+    return torch.arange(index * ELEMENTS, (index + 1) * ELEMENTS, dtype=torch.int32)
+
+
+def _is_intact(tensor, index):
+    """Through NumPy and with no new array, since there is no room for one, or for an operator."""
+    numbers = array.array("i", range(index * ELEMENTS, (index + 1) * ELEMENTS))
+    return tensor.numpy().tobytes() == numbers.tobytes()
 
 
 def fill():
     tensors, message = [], None
     try:
         for index in range(100):
-            tensors.append(_numbered(torch, index))
+            tensors.append(_numbered(index))
     except torch.OutOfMemoryError as error:
         message = str(error)
-    # Through NumPy, since an operator would need room that is not there.
-    intact = [np.array_equal(t.numpy(), _numbered(np, index)) for index, t in enumerate(tensors)]
+    intact = [_is_intact(t, index) for index, t in enumerate(tensors)]
     note(message=message, intact=intact, file_bytes=stats()["spill_file_bytes"])
 
     del tensors[6:]
-    note(went_on=[torch.equal(t, _numbered(torch, index)) for index, t in enumerate(tensors)])
+    note(went_on=[torch.equal(t, _numbered(index)) for index, t in enumerate(tensors)])
 
 
 def fill_under_a_file_size_limit():

@@ -55,3 +55,13 @@ def scalars_per_member():
         scaled = torch._foreach_mul(tensors, [float(index) for index in range(len(tensors))])
         torch._foreach_addcmul_(tensors, scaled, scaled, torch.rand(len(tensors)))
     return tensors
+
+
+def fused_step_whose_last_parameter_does_not_fit():
+    """With its gradient and two moments it is 80 MiB. An error would come after a partial step."""
+    parameters = [torch.nn.Parameter(torch.rand(mib << 18)) for mib in (1, 2, 1, 2, 20)]
+    optimizer = torch.optim.Adam(parameters, fused=True)
+    for _ in range(2):
+        _fill_gradients(parameters)
+        optimizer.step()
+    return parameters, optimizer.state_dict()["state"]

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "calls.hpp"
+#include "computed_kernel.hpp"
+
+#include <algorithm>
+
+namespace elbowroom::torch_adapter {
+
+inline constexpr c10::DispatchKeySet kBelow(c10::DispatchKeySet::FULL_AFTER,
+                                            c10::DispatchKey::BackendSelect);
+
+inline bool has_kernel(const c10::OperatorHandle& handle,
+                       std::initializer_list<c10::DispatchKey> keys) {
+  return std::ranges::any_of(keys, [&](auto key) { return handle.hasKernelForDispatchKey(key); });
+}
+
+inline bool has_cpu_kernel(const c10::OperatorHandle& handle) {
+  using Key = c10::DispatchKey;
+  return has_kernel(handle,
+                    {Key::CPU, Key::SparseCPU, Key::SparseCsrCPU, Key::CompositeExplicitAutograd,
+                     Key::CompositeExplicitAutogradNonFunctional});
+}
+
+inline void register_for_good(const c10::OperatorName& name, c10::DispatchKey key,
+                              c10::KernelFunction kernel) {
+  // PyTorch warns when a kernel is registered over another.
+  const Silence silence;
+  static auto* const registrations = new std::vector<c10::RegistrationHandleRAII>;
+  registrations->push_back(c10::Dispatcher::singleton().registerImpl(
+      name, key, std::move(kernel), std::nullopt, nullptr, "elbowroom"));
+}
+
+} // namespace elbowroom::torch_adapter
