@@ -100,7 +100,7 @@ gpu-check:
 gpu-rehearsal:
 	@$(GPU_CHECK) --simulated
 
-# What a machine with a card and no network may lack.
+# What a machine with a GPU and no network may lack.
 GOOGLETEST ?= /usr/src/googletest
 gpu-kit:
 	@test -d $(GOOGLETEST) || { echo "Install Debian's googletest, or set GOOGLETEST." >&2; exit 1; }
@@ -119,7 +119,7 @@ clean:
 build-packages:
 	@.ci/system-packages build
 
-# The simulated card is compiled against the cuda.h that comes with PyTorch.
+# The simulated GPU is compiled against the cuda.h that comes with PyTorch.
 build/core/build.ninja: | build-packages .venv/dev.stamp
 	.ci/system-packages test
 	CXX="$(CXX)" cmake -S . -B build/core -G Ninja -DELBOWROOM_TESTS=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \

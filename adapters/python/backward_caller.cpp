@@ -16,7 +16,7 @@ struct Caller {
 
 std::atomic<const Caller*> current = nullptr;
 
-/// Two take turns, since a pass that fails returns while another card's thread is still reading.
+/// Two take turns, since a pass that fails returns while another GPU's thread is still reading.
 const Caller* describe_this_thread() {
   static auto* const callers = new std::array<Caller, 2>;
   static std::size_t turn = 0;

@@ -1,6 +1,6 @@
 #pragma once
 
-// A card's backward pass runs on threads that have no Python frames. What they do is put down to
+// A GPU's backward pass runs on threads that have no Python frames. What they do is put down to
 // the line that started the pass, as it is on the CPU.
 
 #include "frames.hpp"

@@ -1,7 +1,7 @@
-// What python/elbowroom/_cupy.py builds CuPy's allocator from. The GIL is let go wherever the card
+// What python/elbowroom/_cupy.py builds CuPy's allocator from. The GIL is let go wherever the GPU
 // may be waited for, since a stream's callback may need it.
 
-#include "api/card_arrays.hpp"
+#include "api/gpu_arrays.hpp"
 #include "bindings.hpp"
 #include "without_gil.hpp"
 
@@ -12,17 +12,17 @@ namespace {
 
 int finish_frees(void* arrays) {
   const WithoutGil released;
-  static_cast<CardArrays*>(arrays)->finish_frees();
+  static_cast<GpuArrays*>(arrays)->finish_frees();
   return 0;
 }
 
 class Owner {
 public:
-  Owner(CardArrays& arrays, CardArrays::Array array) : arrays_(arrays), array_(array) {}
+  Owner(GpuArrays& arrays, GpuArrays::Array array) : arrays_(arrays), array_(array) {}
   Owner(const Owner&) = delete;
   Owner& operator=(const Owner&) = delete;
 
-  /// At exit the card's memory goes with the process. If Python's queue of calls is full, the
+  /// At exit the GPU's memory goes with the process. If Python's queue of calls is full, the
   /// next allocation finishes the free.
   ~Owner() {
     if (Py_IsInitialized() != 0 && !free())
@@ -37,15 +37,15 @@ private:
     return arrays_.free(array_);
   }
 
-  CardArrays& arrays_;
-  CardArrays::Array array_;
+  GpuArrays& arrays_;
+  GpuArrays::Array array_;
 };
 
 /// Python takes over the result, which may be null.
-Owner* allocate(CardArrays& arrays, int card, Bytes size, CardArrays::StreamKey stream) {
+Owner* allocate(GpuArrays& arrays, int gpu, Bytes size, GpuArrays::StreamKey stream) {
   try {
     const WithoutGil released;
-    const auto array = arrays.allocate(card, size, stream);
+    const auto array = arrays.allocate(gpu, size, stream);
     return array ? new Owner(arrays, *array) : nullptr;
   } catch (const OutOfMemory& error) {
     PyErr_SetString(PyExc_MemoryError, error.headline().c_str());
@@ -56,16 +56,16 @@ Owner* allocate(CardArrays& arrays, int card, Bytes size, CardArrays::StreamKey 
 } // namespace
 
 void bind_cupy(nb::module_& module, ProcessRuntime& (*runtime)()) {
-  nb::class_<Owner>(module, "CardArray").def_prop_ro("address", &Owner::address);
-  module.def("allocate_on_card", [runtime](int card, Bytes size, CardArrays::StreamKey stream) {
-    static auto* const arrays = new CardArrays(runtime());
-    return allocate(*arrays, card, size, stream);
+  nb::class_<Owner>(module, "GpuArray").def_prop_ro("address", &Owner::address);
+  module.def("allocate_on_gpu", [runtime](int gpu, Bytes size, GpuArrays::StreamKey stream) {
+    static auto* const arrays = new GpuArrays(runtime());
+    return allocate(*arrays, gpu, size, stream);
   });
   const nb::call_guard<WithoutGil> released;
   module.def(
-      "begin_capture", [runtime] { runtime().cards().freeze(true); }, released);
+      "begin_capture", [runtime] { runtime().gpus().freeze(true); }, released);
   module.def(
-      "end_capture", [runtime] { runtime().cards().thaw(); }, released);
+      "end_capture", [runtime] { runtime().gpus().thaw(); }, released);
   module.def("swap_capture_mode", [](int mode) {
     (void)cuda::Driver::load().cuThreadExchangeStreamCaptureMode(&mode);
     return mode;

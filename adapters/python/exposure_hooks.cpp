@@ -44,7 +44,7 @@ AddressRange offer(PyObject* owner) {
 
 bool is_in_an_arena(Address address) {
   return watched->addresses().contains(address) ||
-         watched->cards().card_of(address) != Cards::kNone;
+         watched->gpus().gpu_of(address) != Gpus::kNone;
 }
 
 /// False, with Python's error set, if the memory could not be made safe to use.
@@ -122,9 +122,9 @@ PyCFunction watch_address(nb::handle owner, const char* name) {
     }();
     const AddressRange span = span_of_integer(address.ptr());
     const bool only_compares = span.begin != 0 && caller_only_compares();
-    const bool is_on_card = watched->cards().card_of(span.begin) != Cards::kNone;
+    const bool is_on_gpu = watched->gpus().gpu_of(span.begin) != Gpus::kNone;
     const Borrowing borrowing(only_compares);
-    return (only_compares && is_on_card) || expose(self, span, Exposure::kPointer, false)
+    return (only_compares && is_on_gpu) || expose(self, span, Exposure::kPointer, false)
                ? address.release().ptr()
                : nullptr;
   };
@@ -150,8 +150,8 @@ void watch_alias(nb::handle owner, const char* name) {
                     METH_VARARGS | METH_KEYWORDS));
 }
 
-/// Before a method of a storage that uses its bytes with no operator, on the host or on a card.
-template <int kCopy, bool kOnCard>
+/// Before a method of a storage that uses its bytes with no operator, on the host or on a GPU.
+template <int kCopy, bool kOnGpu>
 void watch_storage_access(nb::handle storage, const char* name, int flags,
                           PyCFunction storage_address) {
   static PyCFunction original;
@@ -162,13 +162,13 @@ void watch_storage_access(nb::handle storage, const char* name, int flags,
     if (!address)
       PyErr_Clear();
     const AddressRange span = span_of_integer(address.ptr());
-    const bool is_on_card = watched->cards().card_of(span.begin) != Cards::kNone;
+    const bool is_on_gpu = watched->gpus().gpu_of(span.begin) != Gpus::kNone;
     // Shrinking to nothing, as FSDP does at every step, copies nothing.
     const bool is_zero = PyLong_CheckExact(argument) && PyObject_IsTrue(argument) == 0;
     // A resize makes its new block and then copies, and no copy may span two kinds of memory. The
     // old block is freed straight after, so it may as well stay for life.
-    return is_on_card != kOnCard || is_zero ||
-                   expose(self, span, kOnCard ? Exposure::kAlias : Exposure::kPointer, true)
+    return is_on_gpu != kOnGpu || is_zero ||
+                   expose(self, span, kOnGpu ? Exposure::kAlias : Exposure::kPointer, true)
                ? original(self, argument)
                : nullptr;
   };
@@ -181,7 +181,7 @@ void watch_storage_reads(nb::handle storage) {
   const PyCFunction hook = [](PyObject* self, PyObject* arguments) {
     const Borrowing borrowing(true);
     const AddressRange bytes = offer(self);
-    if (bytes.empty() || watched->cards().card_of(bytes.begin) != Cards::kNone)
+    if (bytes.empty() || watched->gpus().gpu_of(bytes.begin) != Gpus::kNone)
       return original(self, arguments);
     PyObject* result = nullptr;
     succeeds([&] {
@@ -195,7 +195,7 @@ void watch_storage_reads(nb::handle storage) {
 } // namespace
 
 bool expose_tensor(PyObject* tensor, Address address) {
-  return watched->cards().card_of(address) != Cards::kNone ||
+  return watched->gpus().gpu_of(address) != Gpus::kNone ||
          expose(tensor, from(address), Exposure::kAlias, true);
 }
 
@@ -217,7 +217,7 @@ void watch_torch_exposures(ProcessRuntime& runtime, const TorchCalls& calls, Tor
   watch_alias<1, span_of_capsule>(native, "_to_dlpack");
   watch_alias<2, span_of_capsule>(native, "_to_dlpack_versioned");
   if (const PyCFunction storage_address = watch_address<2>(storage, "data_ptr")) {
-    // The legacy file format uses system calls on the host, and operators on a card.
+    // The legacy file format uses system calls on the host, and operators on a GPU.
     watch_storage_reads(storage);
     watch_storage_access<1, false>(storage, "_write_file", METH_VARARGS, storage_address);
     watch_storage_access<2, true>(storage, "resize_", METH_O, storage_address);

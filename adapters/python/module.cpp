@@ -12,7 +12,7 @@
 #include "residency/sizes.hpp"
 #include "residency/spill_folder.hpp"
 #include "shared_storages.hpp"
-#include "stranger_hooks.hpp"
+#include "untracked_hooks.hpp"
 
 #include <dlfcn.h>
 #include <nanobind/nanobind.h>
@@ -78,8 +78,8 @@ void attach_cuda(const std::string& library) {
   watch_backward_calls();
 }
 
-void attach_torch(const std::string& library, bool serves_cards) {
-  load<void(Runtime*, bool)>(library, "elbowroom_install_torch")(&runtime(), serves_cards);
+void attach_torch(const std::string& library, bool serves_gpus) {
+  load<void(Runtime*, bool)>(library, "elbowroom_install_torch")(&runtime(), serves_gpus);
   attached = load<const TorchCalls*()>(library, "elbowroom_torch_calls")();
   TorchObjects& torch = interpreter().meet_torch(runtime().inspect());
   watch_torch_exposures(runtime(), *attached, torch);
@@ -114,10 +114,10 @@ LeanMode lean_mode_named(std::string_view name) {
                            : LeanMode::kAuto;
 }
 
-std::pair<int, std::string> try_card(int index) {
+std::pair<int, std::string> try_gpu(int index) {
   try {
     cuda::Context context(index);
-    const CardAbility ability = test_card(context);
+    const GpuAbility ability = test_gpu(context);
     return {static_cast<int>(ability.level), ability.obstacle};
   } catch (const cuda::Unusable& error) {
     return {0, error.what()};
@@ -180,15 +180,15 @@ NB_MODULE(_core, module) { // NOLINT(performance-unnecessary-value-param)
   module.def("attach_numpy", [](nb::handle api) { return serve_numpy(runtime(), api); });
   module.def("attach_cuda", attach_cuda);
   module.def("has_cuda_driver", cuda::Driver::is_installed);
-  module.def("try_card", try_card);
-  module.def("expect_strangers",
-             [](const char* cause) { runtime().cards().expect_strangers(cause); });
+  module.def("try_gpu", try_gpu);
+  module.def("expect_untracked",
+             [](const char* cause) { runtime().gpus().expect_untracked(cause); });
   module.def("look_for_new_code", [] { attached->look_for_new_code(); });
   module.def("renew_fault_handler", FaultGate::renew_handler);
   module.def("trim", [] { runtime().trim(); });
   module.def("prepare_for_exit", [] {
     interpreter().detach();
-    runtime().cards().prepare_for_exit();
+    runtime().gpus().prepare_for_exit();
   });
   bind_statistics(module, runtime);
   bind_cupy(module, runtime);

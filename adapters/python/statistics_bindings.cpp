@@ -44,7 +44,7 @@ Counters counters(ProcessRuntime& runtime, const ProcessRuntime::DeviceFigures& 
           {"lean_calls", lean_calls},
           {"collections", figures.collections},
           {"adopted_bytes", figures.adopted},
-          {"peak_stray_bytes", figures.peak_strays},
+          {"peak_stray_bytes", figures.peak_faulted_in},
           {"pinned_bytes", device.pinned.now},
           {"peak_pinned_bytes", device.pinned.peak},
           {"smaller_workspaces", figures.smaller_workspaces},

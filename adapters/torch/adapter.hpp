@@ -17,9 +17,9 @@ void arena_deleter(void* pointer);
 /// Sends every CPU allocation to the runtime.
 void install_allocator();
 
-/// Sends every outermost ATen operator through the runtime. Those that only a card needs cost the
-/// CPU time, and are left alone without `serves_cards`.
-void intercept_operators(bool serves_cards);
+/// Sends every outermost ATen operator through the runtime. Those that only a GPU needs cost the
+/// CPU time, and are left alone without `serves_gpus`.
+void intercept_operators(bool serves_gpus);
 
 /// Gives the operators that have been registered outside ATen their operands, and tells the runtime
 /// of a library that takes tensors in no operator. Never while a library is being loaded.

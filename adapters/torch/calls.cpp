@@ -221,19 +221,19 @@ bool is_nested() {
   return is_inside || at::in_parallel_region();
 }
 
-void announce_nested(const OperatorTraits& traits,
+void declare_nested(const OperatorTraits& traits,
                      std::span<const c10::TensorImpl* const> arguments) {
   std::vector<Operand> operands;
   for (const c10::TensorImpl* tensor : arguments)
     if (tensor != nullptr && traits.uses_operands)
       add_operand(*tensor, 0, operands);
-  runtime->cards().add_operands(operands);
+  runtime->gpus().add_operands(operands);
 }
 
-void announce_nested(const OperatorTraits& traits, const Stack& stack) {
+void declare_nested(const OperatorTraits& traits, const Stack& stack) {
   std::vector<Operand> operands;
   add_arguments(traits, std::span(stack).last(traits.argument_count), operands);
-  runtime->cards().add_operands(operands);
+  runtime->gpus().add_operands(operands);
 }
 
 void run_typed(const OperatorTraits& traits, std::span<const c10::TensorImpl* const> arguments,
@@ -244,7 +244,7 @@ void run_typed(const OperatorTraits& traits, std::span<const c10::TensorImpl* co
 }
 
 void run_boxed(const OperatorTraits& traits, Stack& stack, BoxedKernel kernel) {
-  if (traits.is_loop_on_cpu && !has_tensor_on_card(std::span(stack).last(traits.argument_count)))
+  if (traits.is_loop_on_cpu && !has_tensor_on_gpu(std::span(stack).last(traits.argument_count)))
     return kernel(stack);
   const auto run = [&](Stack& arguments, Streaming streaming) {
     BoxedCall call(traits, arguments, kernel, streaming);

@@ -46,11 +46,11 @@ bool has_modes();
 /// Whether this thread is inside an intercepted operator, or working for one that is.
 bool is_nested();
 
-/// For a nested call on a card, where no fault would bring in what the outer operator's arguments
+/// For a nested call on a GPU, where no fault would bring in what the outer operator's arguments
 /// do not span: all of a view's storage, say, or an `out=` tensor once it has been resized.
-void announce_nested(const OperatorTraits& traits,
+void declare_nested(const OperatorTraits& traits,
                      std::span<const c10::TensorImpl* const> arguments);
-void announce_nested(const OperatorTraits& traits, const std::vector<c10::IValue>& stack);
+void declare_nested(const OperatorTraits& traits, const std::vector<c10::IValue>& stack);
 
 /// Runs an outermost operator that is neither random nor batch norm. `arguments` has a null for
 /// each that is not a tensor; `kernel` returns its result, and `write` gives all of them to a

@@ -12,12 +12,12 @@ namespace elbowroom::torch_adapter {
 namespace {
 
 /// For as long as they live, the tensors in `value` are not dropped, and stay where they are if
-/// that is on a card. Those on the host are added to `buffers`.
+/// that is on a GPU. Those on the host are added to `buffers`.
 void list_buffers(const c10::IValue& value, std::vector<AddressRange>& buffers) {
   for_buffers(value, [&](const c10::TensorImpl& part) {
     let_escape(*served_storage(part));
-    if (is_on_card(part))
-      runtime->cards().keep_in_place(span_of(part).begin);
+    if (is_on_gpu(part))
+      runtime->gpus().keep_in_place(span_of(part).begin);
     else
       buffers.push_back(span_of(part));
   });

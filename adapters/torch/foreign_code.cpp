@@ -59,7 +59,7 @@ public:
     std::vector<AddressRange> buffers;
     for (const c10::IValue& argument : std::span(*stack).last(handle.schema().arguments().size())) {
       for_buffers(argument, [&](const c10::TensorImpl& part) {
-        if (is_on_card(part))
+        if (is_on_gpu(part))
           return;
         offer_for_adoption(*served_storage(part));
         buffers.push_back(span_of(part));

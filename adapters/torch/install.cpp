@@ -35,7 +35,7 @@ const elbowroom::TorchCalls* elbowroom_torch_calls() {
   return &kCalls;
 }
 
-void elbowroom_install_torch(elbowroom::Runtime* target, bool serves_cards) {
+void elbowroom_install_torch(elbowroom::Runtime* target, bool serves_gpus) {
   using namespace elbowroom::torch_adapter;
   if (runtime != nullptr)
     return;
@@ -45,7 +45,7 @@ void elbowroom_install_torch(elbowroom::Runtime* target, bool serves_cards) {
   target->set_inspect(inspect_tensor);
   target->set_release(release_kept);
   install_allocator();
-  intercept_operators(serves_cards);
+  intercept_operators(serves_gpus);
   look_for_new_code();
   if (elbowroom::Observer* const observer = target->observer())
     observe_operators(*observer);

@@ -25,7 +25,7 @@ using c10::DispatchKey;
 using c10::DispatchKeySet;
 using c10::KernelFunction;
 
-bool is_for_card(DispatchKeySet keys) {
+bool is_for_gpu(DispatchKeySet keys) {
   return keys.has_backend(c10::BackendComponent::CUDABit);
 }
 
@@ -48,8 +48,8 @@ public:
   void operator()(const c10::OperatorHandle& handle, DispatchKeySet keys, c10::Stack* stack) const {
     const OperatorTraits& traits = target_.traits;
     const auto proceed = [&](c10::Stack& arguments) {
-      std::optional<UsingCardPlan> plan;
-      if (traits.is_planned && is_for_card(keys) && traits.name.starts_with("_fft_"))
+      std::optional<UsingGpuPlan> plan;
+      if (traits.is_planned && is_for_gpu(keys) && traits.name.starts_with("_fft_"))
         plan.emplace(arguments[arguments.size() - traits.argument_count].toTensor().get_device());
       if (target_.displaced)
         target_.displaced->callBoxed(handle, keys, &arguments);
@@ -57,8 +57,8 @@ public:
         handle.redispatchBoxed(keys & kBelow, &arguments);
     };
     if (is_nested()) {
-      if (is_for_card(keys))
-        announce_nested(traits, *stack);
+      if (is_for_gpu(keys))
+        declare_nested(traits, *stack);
       redirect_generator(traits, *stack);
       return proceed(*stack);
     }
@@ -169,12 +169,12 @@ public:
 
   Return operator()(DispatchKeySet keys, Arguments... arguments) const {
     const bool is_outermost = !is_nested();
-    if (!is_outermost && !is_for_card(keys))
+    if (!is_outermost && !is_for_gpu(keys))
       return proceed(keys, arguments...);
     Tensors tensors;
     (gather(arguments, tensors), ...);
     if (!is_outermost) {
-      announce_nested(target_.traits, tensors);
+      declare_nested(target_.traits, tensors);
       return proceed(keys, arguments...);
     }
     if constexpr (kMayBeReduction) {
@@ -279,22 +279,22 @@ KernelFunction interceptor_for(const Target& target) {
   return KernelFunction::makeFromBoxedFunctor(std::make_unique<BoxedInterceptor>(target));
 }
 
-bool has_card_kernel(const c10::OperatorHandle& handle) {
+bool has_gpu_kernel(const c10::OperatorHandle& handle) {
   return has_kernel(handle, {DispatchKey::CUDA, DispatchKey::SparseCUDA, DispatchKey::SparseCsrCUDA,
                              DispatchKey::NestedTensorCUDA, DispatchKey::QuantizedCUDA});
 }
 
 /// A composite operator arrives in pieces, and has no kernel of its own to go on to.
-bool is_to_intercept(const c10::OperatorHandle& handle, bool serves_cards) {
+bool is_to_intercept(const c10::OperatorHandle& handle, bool serves_gpus) {
   const c10::FunctionSchema& schema = handle.schema();
   if (!OperatorTraits::is_worth_intercepting(schema))
     return false;
   if (OperatorTraits::is_foreach(schema))
-    return serves_cards && has_card_kernel(handle);
+    return serves_gpus && has_gpu_kernel(handle);
   // Of the operators that change only a tensor's shape, this one copies when it grows.
   if (handle.hasTag(at::Tag::inplace_view))
-    return serves_cards && schema.name() == "aten::resize_";
-  return (serves_cards && has_card_kernel(handle)) || has_cpu_kernel(handle);
+    return serves_gpus && schema.name() == "aten::resize_";
+  return (serves_gpus && has_gpu_kernel(handle)) || has_cpu_kernel(handle);
 }
 
 /// Kernels at a device's key would hide from `torch.compile` that the operator is composite.
@@ -326,7 +326,7 @@ void call_operator(const OperatorTraits& traits, c10::Stack& stack) {
   targets[traits.id].handle.callBoxed(stack);
 }
 
-void intercept_operators(bool serves_cards) {
+void intercept_operators(bool serves_gpus) {
   auto& dispatcher = c10::Dispatcher::singleton();
   const auto add = [](const c10::OperatorName& name, KernelFunction kernel,
                       DispatchKey key = DispatchKey::BackendSelect) {
@@ -335,7 +335,7 @@ void intercept_operators(bool serves_cards) {
   for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
     const auto handle = dispatcher.findSchema(name);
     if (handle && name.name.starts_with("c10d::") &&
-        (has_card_kernel(*handle) || has_kernel(*handle, {DispatchKey::CPU})))
+        (has_gpu_kernel(*handle) || has_kernel(*handle, {DispatchKey::CPU})))
       add(name, KernelFunction::makeFromBoxedFunction<around_collective>());
     if (handle && name.name == "aten::_lazy_clone" && name.overload_name.empty())
       add(name, KernelFunction::makeFromBoxedFunction<before_lazy_clone>());
@@ -343,7 +343,7 @@ void intercept_operators(bool serves_cards) {
       auto [key, kernel] = above_autograd(*declaration, handle.value());
       add(name, std::move(kernel), key);
     }
-    if (!handle || !is_to_intercept(*handle, serves_cards))
+    if (!handle || !is_to_intercept(*handle, serves_gpus))
       continue;
     const OperatorTraits traits(handle->schema(), handle->hasTag(at::Tag::nondeterministic_seeded),
                                 handle->hasTag(at::Tag::pointwise),

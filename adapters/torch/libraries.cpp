@@ -14,9 +14,9 @@ namespace {
 
 constexpr std::int64_t kStockFftPlans = 4096;
 
-std::mutex card_plans_mutex;
-std::bitset<Cards::kMost> cards_with_plans;
-int card_plans_in_use = 0;
+std::mutex gpu_plans_mutex;
+std::bitset<Gpus::kMost> gpus_with_plans;
+int gpu_plans_in_use = 0;
 
 bool is_any_set(std::initializer_list<const char*> variables) {
   return std::ranges::any_of(variables,
@@ -58,15 +58,15 @@ void release_onednn_plans() {
 }
 
 /// A captured graph goes on using its plans.
-void release_card_plans() {
-  const std::lock_guard lock(card_plans_mutex);
-  if (cards_with_plans.none() || card_plans_in_use != 0 || runtime->cards().has_captured())
+void release_gpu_plans() {
+  const std::lock_guard lock(gpu_plans_mutex);
+  if (gpus_with_plans.none() || gpu_plans_in_use != 0 || runtime->gpus().has_captured())
     return;
   const at::CUDAHooksInterface& hooks = at::detail::getCUDAHooks();
-  for (c10::DeviceIndex card = 0; card < Cards::kMost; ++card)
-    if (cards_with_plans.test(card) && hooks.cuFFTGetPlanCacheMaxSize(card) == kStockFftPlans)
-      hooks.cuFFTClearPlanCache(card);
-  cards_with_plans.reset();
+  for (c10::DeviceIndex gpu = 0; gpu < Gpus::kMost; ++gpu)
+    if (gpus_with_plans.test(gpu) && hooks.cuFFTGetPlanCacheMaxSize(gpu) == kStockFftPlans)
+      hooks.cuFFTClearPlanCache(gpu);
+  gpus_with_plans.reset();
 }
 
 } // namespace
@@ -75,19 +75,19 @@ void release_kept(Kept kept) {
   release_mkl_buffers();
   if (kept == Kept::kPlansToo) {
     release_onednn_plans();
-    release_card_plans();
+    release_gpu_plans();
   }
 }
 
-UsingCardPlan::UsingCardPlan(int card) {
-  const std::lock_guard lock(card_plans_mutex);
-  cards_with_plans.set(card);
-  ++card_plans_in_use;
+UsingGpuPlan::UsingGpuPlan(int gpu) {
+  const std::lock_guard lock(gpu_plans_mutex);
+  gpus_with_plans.set(gpu);
+  ++gpu_plans_in_use;
 }
 
-UsingCardPlan::~UsingCardPlan() {
-  const std::lock_guard lock(card_plans_mutex);
-  --card_plans_in_use;
+UsingGpuPlan::~UsingGpuPlan() {
+  const std::lock_guard lock(gpu_plans_mutex);
+  --gpu_plans_in_use;
 }
 
 } // namespace elbowroom::torch_adapter

@@ -9,13 +9,13 @@ namespace elbowroom::torch_adapter {
 /// Leaves alone each cache whose size the user has set.
 void release_kept(Kept kept);
 
-/// Around an FFT on a card, whose plan must outlast the call.
-class UsingCardPlan {
+/// Around an FFT on a GPU, whose plan must outlast the call.
+class UsingGpuPlan {
 public:
-  explicit UsingCardPlan(int card);
-  UsingCardPlan(const UsingCardPlan&) = delete;
-  UsingCardPlan& operator=(const UsingCardPlan&) = delete;
-  ~UsingCardPlan();
+  explicit UsingGpuPlan(int gpu);
+  UsingGpuPlan(const UsingGpuPlan&) = delete;
+  UsingGpuPlan& operator=(const UsingGpuPlan&) = delete;
+  ~UsingGpuPlan();
 };
 
 } // namespace elbowroom::torch_adapter

@@ -17,19 +17,19 @@ inline AddressRange extent_of(c10::StorageImpl& storage) {
   return AddressRange::sized(address_of_bytes(storage), storage.nbytes());
 }
 
-inline bool is_on_card(const c10::TensorImpl& tensor) {
+inline bool is_on_gpu(const c10::TensorImpl& tensor) {
   const c10::StorageImpl* const storage = tensor.unsafe_storage().unsafeGetStorageImpl();
   return storage != nullptr && storage->device_type() == c10::DeviceType::CUDA;
 }
 
-/// Null unless the tensor has bytes on the CPU, or in a card's arena.
+/// Null unless the tensor has bytes on the CPU, or in a GPU's arena.
 inline c10::StorageImpl* served_storage(const c10::TensorImpl& tensor) {
   c10::StorageImpl* const storage = tensor.unsafe_storage().unsafeGetStorageImpl();
   if (storage == nullptr || address_of_bytes(*storage) == 0)
     return nullptr;
   return storage->device_type() == c10::DeviceType::CPU ||
-                 (is_on_card(tensor) &&
-                  runtime->cards().card_of(address_of_bytes(*storage)) != Cards::kNone)
+                 (is_on_gpu(tensor) &&
+                  runtime->gpus().gpu_of(address_of_bytes(*storage)) != Gpus::kNone)
              ? storage
              : nullptr;
 }
@@ -102,7 +102,7 @@ inline void add_operand(const c10::TensorImpl& tensor, std::size_t position,
   Bytes size = 0;
   for_parts(tensor, position, [&](const c10::TensorImpl& part, std::size_t at) {
     if (const AddressRange span = span_of(part); !span.empty()) {
-      operands.push_back({span, static_cast<std::uint32_t>(at), is_on_card(part)});
+      operands.push_back({span, static_cast<std::uint32_t>(at), is_on_gpu(part)});
       size += span.size();
     }
   });
@@ -141,7 +141,7 @@ void for_buffers(const c10::IValue& value, const Visit& visit) {
 
 inline void add_arguments(const OperatorTraits& traits, std::span<const c10::IValue> arguments,
                           std::vector<Operand>& operands) {
-  if (traits.is_resize && is_on_card(*arguments[0].unsafeToTensorImpl())) [[unlikely]] {
+  if (traits.is_resize && is_on_gpu(*arguments[0].unsafeToTensorImpl())) [[unlikely]] {
     const AddressRange span =
         span_after_resize(*arguments[0].unsafeToTensorImpl(), arguments[1].toDimVector());
     if (!span.empty())
@@ -153,7 +153,7 @@ inline void add_arguments(const OperatorTraits& traits, std::span<const c10::IVa
   }
 }
 
-inline bool has_tensor_on_card(std::span<const c10::IValue> values) {
+inline bool has_tensor_on_gpu(std::span<const c10::IValue> values) {
   bool has_one = false;
   for_tensors(values, [&](const c10::TensorImpl& tensor, std::size_t /*position*/) {
     has_one = has_one || tensor.is_cuda();

@@ -75,7 +75,7 @@ OperatorTraits::OperatorTraits(const c10::FunctionSchema& schema, bool is_seeded
       is_planned(name.find("convolution") != std::string::npos || name.starts_with("mkldnn_") ||
                  name.starts_with("_fft_")),
       replayable(replayability_of(schema, is_pointwise, is_seeded)),
-      is_replayable_on_card(torch_adapter::is_replayable_on_card(schema, replayable, is_seeded)),
+      is_replayable_on_gpu(torch_adapter::is_replayable_on_gpu(schema, replayable, is_seeded)),
       fills(fills_first_argument(schema)),
       signature(describe(schema.arguments()) + "->" + describe(schema.returns())) {
   const bool is_batch_norm =

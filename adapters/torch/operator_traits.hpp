@@ -48,7 +48,7 @@ struct OperatorTraits {
   /// A bit for each of the other arguments that it writes.
   std::uint64_t written = 0;
   Replayable replayable;
-  bool is_replayable_on_card;
+  bool is_replayable_on_gpu;
   bool fills;
   std::optional<std::size_t> generator;
   std::optional<std::size_t> training;

@@ -132,7 +132,7 @@ public:
     if (!runtime->is_in_operator())
       at::init_num_threads();
     const Surroundings surroundings(settings, has_gradients, not_cast, random.get());
-    const c10::OptionalDeviceGuard on_its_card(card);
+    const c10::OptionalDeviceGuard on_its_gpu(gpu);
     Stack stack = arguments;
     for (c10::IValue& argument : stack)
       if (argument.isList())
@@ -174,7 +174,7 @@ public:
   c10::DispatchKeySet not_cast =
       c10::impl::tls_local_dispatch_key_set().excluded_ & c10::default_excluded_set;
   std::unique_ptr<RandomState> random;
-  std::optional<c10::Device> card;
+  std::optional<c10::Device> gpu;
 };
 
 RecipeWriter::RecipeWriter(const OperatorTraits& traits, std::span<const Address> storages,
@@ -203,7 +203,7 @@ void RecipeWriter::describe(const c10::TensorImpl& tensor, std::optional<std::si
   sketch.sizes_and_strides.insert(sketch.sizes_and_strides.end(), tensor.strides().begin(),
                                   tensor.strides().end());
   if (tensor.is_cuda())
-    recipe_->card = tensor.device();
+    recipe_->gpu = tensor.device();
   if (tensor.numel() == 0 || (sketch.argument == 0 && !recipe_->traits.uses_operands))
     return;
   const auto found = std::find(storages_.begin(), storages_.end(), address_of_bytes(storage));
@@ -213,7 +213,7 @@ void RecipeWriter::describe(const c10::TensorImpl& tensor, std::optional<std::si
     return;
   }
   if (tensor.is_cuda()) {
-    // Nothing is copied off a card. In training, batch norm's results do not depend on these.
+    // Nothing is copied off a GPU. In training, batch norm's results do not depend on these.
     const auto& statistics = recipe_->traits.running_statistics;
     is_spoilt_ = std::ranges::count(statistics, sketch.argument) == 0;
     sketch.source = TensorSketch::Source::kScratch;
@@ -249,9 +249,9 @@ void RecipeWriter::add(const c10::IValue& argument) {
   if (argument.isTensor())
     return add_tensor(*argument.unsafeToTensorImpl());
   if (argument.isDevice() && argument.toDevice().is_cuda()) {
-    // With no index it means the current card, which a replay's thread may not share.
-    const c10::impl::VirtualGuardImpl cards(c10::DeviceType::CUDA);
-    recipe_->card = argument.toDevice().has_index() ? argument.toDevice() : cards.getDevice();
+    // With no index it means the current GPU, which a replay's thread may not share.
+    const c10::impl::VirtualGuardImpl gpus(c10::DeviceType::CUDA);
+    recipe_->gpu = argument.toDevice().has_index() ? argument.toDevice() : gpus.getDevice();
   }
   if (!argument.isList()) {
     is_spoilt_ = is_spoilt_ || !(is_plain(argument) || argument.isGenerator());
@@ -276,8 +276,8 @@ void RecipeWriter::set_random_state(const RandomState* state) {
 
 /// Each of OpenMP's threads has a switch of its own for flushing, and they cannot be read.
 std::unique_ptr<Recipe> RecipeWriter::finish() {
-  // A copy from the card may still be filling a tensor on the host.
-  if (recipe_->card && std::ranges::any_of(recipe_->tensors, [](const TensorSketch& sketch) {
+  // A copy from the GPU may still be filling a tensor on the host.
+  if (recipe_->gpu && std::ranges::any_of(recipe_->tensors, [](const TensorSketch& sketch) {
         return sketch.source == TensorSketch::Source::kCopy && !sketch.is_number;
       }))
     return nullptr;
@@ -295,10 +295,10 @@ bool is_ordinary(const c10::TensorImpl& tensor) {
   using Key = c10::DispatchKey;
   constexpr c10::DispatchKeySet kOnCpu{Key::CPU, Key::AutogradCPU, Key::ADInplaceOrView,
                                        Key::AutocastCPU};
-  constexpr c10::DispatchKeySet kOnCard{Key::CUDA, Key::AutogradCUDA, Key::ADInplaceOrView,
+  constexpr c10::DispatchKeySet kOnGpu{Key::CUDA, Key::AutogradCUDA, Key::ADInplaceOrView,
                                         Key::AutocastCUDA};
   const c10::DispatchKeySet keys = tensor.key_set();
-  return ((keys | kOnCpu) == kOnCpu || (keys | kOnCard) == kOnCard) && tensor.has_storage();
+  return ((keys | kOnCpu) == kOnCpu || (keys | kOnGpu) == kOnGpu) && tensor.has_storage();
 }
 
 bool covers_storage(const c10::TensorImpl& tensor) {

@@ -31,11 +31,11 @@ void merge(StorageAccess& into, const StorageAccess& other) {
 
 } // namespace
 
-Recordable::Prospect RecordableCall::prospect(bool is_on_card) const {
+Recordable::Prospect RecordableCall::prospect(bool is_on_gpu) const {
   const bool has_gradients = c10::GradMode::is_enabled();
   const Replayable when = traits_.replayable;
   if (when == Replayable::kNever || !kCanWatchWrites || has_modes() ||
-      (is_on_card && !traits_.is_replayable_on_card) ||
+      (is_on_gpu && !traits_.is_replayable_on_gpu) ||
       (when == Replayable::kWithGradients && !has_gradients) ||
       (when == Replayable::kOutsideAutocast &&
        !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutocastCPU)))
@@ -53,7 +53,7 @@ void RecordableCall::list_storages(std::vector<StorageAccess>& storages) const {
     for_parts(tensor, 0, [&](const c10::TensorImpl& part, std::size_t /*position*/) {
       c10::StorageImpl* const storage = served_storage(part);
       if (storage == nullptr ||
-          !(is_on_card(part) || arena_addresses.contains(address_of_bytes(*storage))))
+          !(is_on_gpu(part) || arena_addresses.contains(address_of_bytes(*storage))))
         return;
       const Kind kind = kind_of(traits_, part, index);
       // An empty `out=` tensor is resized, and may then be written anywhere.

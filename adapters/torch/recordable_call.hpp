@@ -9,7 +9,7 @@ namespace elbowroom::torch_adapter {
 /// Answers recomputation's questions about a call, boxed or not.
 class RecordableCall : public Operation {
 public:
-  [[nodiscard]] Prospect prospect(bool is_on_card) const final;
+  [[nodiscard]] Prospect prospect(bool is_on_gpu) const final;
   void list_storages(std::vector<StorageAccess>& storages) const final;
   void watch_storages(Bytes smallest) const final;
   void list_result_storages(std::vector<AddressRange>& results) const final;

@@ -80,7 +80,7 @@ Replayable replayability_of(const c10::FunctionSchema& schema, bool is_pointwise
   return is_pointwise || has(kOthers, name) ? Replayable::kAlways : Replayable::kNever;
 }
 
-bool is_replayable_on_card(const c10::FunctionSchema& schema, Replayable on_cpu, bool is_seeded) {
+bool is_replayable_on_gpu(const c10::FunctionSchema& schema, Replayable on_cpu, bool is_seeded) {
   const std::string_view name = bare_name(schema);
   return on_cpu != Replayable::kNever && !is_seeded && !has(kProducts, name) &&
          !has(kBackward, name) && name != "cumsum";

@@ -23,7 +23,7 @@ Replayable replayability_of(const c10::FunctionSchema& schema, bool is_pointwise
 
 /// Of those, the ones whose CUDA kernel is too. Products are not: their algorithm depends on the
 /// thread and on the memory that is free. Nor are random ones, which do not all take a generator.
-bool is_replayable_on_card(const c10::FunctionSchema& schema, Replayable on_cpu, bool is_seeded);
+bool is_replayable_on_gpu(const c10::FunctionSchema& schema, Replayable on_cpu, bool is_seeded);
 
 /// Whether it sets every element of its first argument, and reads none.
 bool fills_first_argument(const c10::FunctionSchema& schema);

@@ -17,21 +17,21 @@ namespace elbowroom::torch_adapter {
 /// It allocates no tensor: when it is undone, memory has just run out.
 class SideEffects {
 public:
-  /// Saving running statistics that are on a card would cost a copy at every call.
+  /// Saving running statistics that are on a GPU would cost a copy at every call.
   static bool can_undo(const OperatorTraits& traits, std::span<const c10::IValue> arguments) {
     return traits.is_repeatable &&
            std::none_of(
                traits.running_statistics.begin(), traits.running_statistics.end(),
-               [&](std::size_t at) { return has_tensor_on_card(arguments.subspan(at, 1)); });
+               [&](std::size_t at) { return has_tensor_on_gpu(arguments.subspan(at, 1)); });
   }
 
   SideEffects(const OperatorTraits& traits, std::span<const c10::IValue> arguments) {
     if (traits.is_random)
       save_generator(arguments);
     if (traits.is_random && traits.is_repeatable)
-      save_card_generator(arguments);
+      save_gpu_generator(arguments);
     for (const std::size_t index : traits.running_statistics) {
-      if (!arguments[index].isTensor() || is_on_card(*arguments[index].unsafeToTensorImpl()))
+      if (!arguments[index].isTensor() || is_on_gpu(*arguments[index].unsafeToTensorImpl()))
         continue;
       const AddressRange span = span_of(*arguments[index].unsafeToTensorImpl());
       const auto* const bytes = static_cast<const char*>(pointer_to(span.begin));
@@ -48,9 +48,9 @@ public:
       std::memcpy(pointer_to(address), bytes.data(), bytes.size());
     if (is_default_ && default_calls != default_calls_seen_)
       return;
-    if (card_generator_.defined()) {
-      const std::lock_guard lock(card_generator_.mutex());
-      card_generator_.set_offset(card_offset_);
+    if (gpu_generator_.defined()) {
+      const std::lock_guard lock(gpu_generator_.mutex());
+      gpu_generator_.set_offset(gpu_offset_);
     }
     if (!random_)
       return;
@@ -78,7 +78,7 @@ private:
                state->next_double_normal_sample()};
   }
 
-  void save_card_generator(std::span<const c10::IValue> arguments) {
+  void save_gpu_generator(std::span<const c10::IValue> arguments) {
     std::optional<c10::Device> device;
     for (const c10::IValue& argument : arguments) {
       if (argument.isDevice())
@@ -94,8 +94,8 @@ private:
               ? generator_
               : at::detail::getCUDAHooks().getDefaultGenerator(device->index());
       const std::lock_guard lock(generator.mutex());
-      card_offset_ = generator.get_offset();
-      card_generator_ = generator;
+      gpu_offset_ = generator.get_offset();
+      gpu_generator_ = generator;
     } catch (const c10::Error&) { // NOLINT(bugprone-empty-catch)
       // It has no offset while a graph is captured. Any other failure is the kernel's to report.
     }
@@ -108,8 +108,8 @@ private:
   std::uint64_t default_calls_seen_ = 0;
   bool is_default_ = false;
   at::Generator generator_;
-  at::Generator card_generator_;
-  std::uint64_t card_offset_ = 0;
+  at::Generator gpu_generator_;
+  std::uint64_t gpu_offset_ = 0;
   std::optional<RandomState> random_;
   std::vector<std::pair<Address, std::vector<char>>> statistics_;
 };

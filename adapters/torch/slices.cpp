@@ -85,7 +85,7 @@ Bytes largest_slice(Arguments arguments) {
     return kMiB;
   Address address = 0;
   for_tensors(arguments, [&](const c10::TensorImpl& tensor, std::size_t /*position*/) {
-    if (address == 0 && is_on_card(tensor))
+    if (address == 0 && is_on_gpu(tensor))
       address = span_of(tensor).begin;
   });
   return runtime->budget_at(address) / 8;

@@ -28,7 +28,7 @@ bool is_watchable(c10::StorageImpl& storage) {
   const Address address = address_of(pointer.get());
   if (pointer.device().is_cuda())
     return pointer.get_context() == pointer.get() &&
-           runtime->cards().card_of(address) != Cards::kNone;
+           runtime->gpus().gpu_of(address) != Gpus::kNone;
   return pointer.get_deleter() == arena_deleter && arena_addresses.contains(address);
 }
 

@@ -40,10 +40,10 @@ def enable(
             or by name, as in "cpu=8G,cuda=4G". None follows what the machine can give.
         spill: False never moves tensors out of their device's memory.
         recompute: Whether tensors may be dropped and computed again later. None allows it on the
-            CPU, and on no card.
+            CPU, and on no GPU.
         lean: When to run an operator in tiles: "always", "never", or "auto", which is only where
             it cannot fit otherwise.
-        spill_dir: The folder for the spill file. A card spills to disk only if this is given.
+        spill_dir: The folder for the spill file. A GPU spills to disk only if this is given.
         spill_limit: The most that the spill file may hold.
         spill_rate: The most disk traffic per second, each way.
 
@@ -93,7 +93,7 @@ def stats(device: object = None) -> dict[str, int]:
 
     Args:
         device: "cpu", "cuda", "cuda:1" or a `torch.device`. None is the one that the program
-            computes on: the card that has held most, or else the CPU.
+            computes on: the GPU that has held most, or else the CPU.
 
     Raises:
         ValueError: The program has made no tensor on that device under elbowroom.

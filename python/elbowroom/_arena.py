@@ -92,13 +92,13 @@ class Arena:
 
         build = TorchBuild.of(torch)
         library = adapter_for(build)
-        serves_cards = self._cuda_mode != "off" and _cuda.is_possible(build)
+        serves_gpus = self._cuda_mode != "off" and _cuda.is_possible(build)
         try:
-            _core.attach_torch(str(library), serves_cards)
+            _core.attach_torch(str(library), serves_gpus)
         except RuntimeError as error:
             cause = str(error).partition("\n")[0]
             raise SetupError(f"{cause}; delete {library} to build it again") from None
-        if serves_cards:
+        if serves_gpus:
             _cuda.attach(torch, build, waits=self._cuda_mode == "wait")
         _stay_ahead_of_faulthandler()
         # An operator's library may be loaded by ctypes, and may register it at any time.

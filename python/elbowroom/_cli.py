@@ -28,7 +28,7 @@ _VALUE_FLAGS = {
     ),
     "--spill-dir": (
         "DIR",
-        "the folder for the spill file, on a real disk; a card needs it to use one",
+        "the folder for the spill file, on a real disk; a GPU needs it to use one",
     ),
     "--spill-limit": ("SIZE", "the most that the spill file may hold"),
     "--spill-rate": ("SIZE", "the most disk traffic per second, each way"),
@@ -112,7 +112,7 @@ def _parser() -> _Parser:
         "--recompute",
         action=argparse.BooleanOptionalAction,
         help="drop tensors and compute them again, where that is cheaper than spilling "
-        "(default: on the CPU, and on no card)",
+        "(default: on the CPU, and on no GPU)",
     )
 
     def add_command(name: str, purpose: str) -> argparse.ArgumentParser:

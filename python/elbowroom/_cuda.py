@@ -1,4 +1,4 @@
-"""Attaches the CUDA half of the adapter. It starts no card, so the process can still fork."""
+"""Attaches the CUDA half of the adapter. It starts no GPU, so the process can still fork."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -9,11 +9,11 @@ from elbowroom._adapter_cache import adapter_for
 from elbowroom._messages import SetupError, say
 from elbowroom._torch_build import TorchBuild
 
-_TESTED_ON = "elbowroom's CUDA path has been tested on a simulator only, and never on a real card"
+_TESTED_ON = "elbowroom's CUDA path has been tested on a simulator only, and never on a real GPU"
 _ABILITIES = (
     "PyTorch's own allocator will serve it",
     "it can keep to a budget, and cannot spill",
-    "it can spill, resting on announced accesses alone",
+    "it can spill, resting on declared accesses alone",
     "it can spill, and spilled pages stay reachable",
 )
 
@@ -23,7 +23,7 @@ def is_possible(build: TorchBuild) -> bool:
 
 
 def attach(torch: ModuleType, build: TorchBuild, waits: bool) -> None:
-    """A failure is only reported: the program may never use a card, and runs as on stock if so."""
+    """A failure is only reported: the program may never use a GPU, and runs as on stock if so."""
     try:
         _core.attach_cuda(str(adapter_for(build, cuda=True)))
     except (SetupError, RuntimeError, ValueError) as error:
@@ -31,12 +31,12 @@ def attach(torch: ModuleType, build: TorchBuild, waits: bool) -> None:
         say(f"CUDA memory is outside the budget, with PyTorch's own allocator: {cause}")
         return
     if waits:
-        _core.expect_strangers("ELBOWROOM_CUDA is set to wait")
+        _core.expect_untracked("ELBOWROOM_CUDA is set to wait")
     _watch_calls(torch)
 
 
 def examine(torch: ModuleType, build: TorchBuild) -> Iterator[tuple[str, str]]:
-    """For `doctor`: builds this half of the adapter, and runs each card's self-test."""
+    """For `doctor`: builds this half of the adapter, and runs each GPU's self-test."""
     if build.cuda is None:
         yield "CUDA", "not in use: this PyTorch is built without it"
     elif not _core.has_cuda_driver():
@@ -49,16 +49,16 @@ def examine(torch: ModuleType, build: TorchBuild) -> Iterator[tuple[str, str]]:
         except SetupError as error:
             yield "CUDA adapter", f"not in use: {error}"
         for index in range(torch.cuda.device_count()):
-            yield f"cuda:{index}", _try_card(torch, index)
+            yield f"cuda:{index}", _try_gpu(torch, index)
     yield "note", _TESTED_ON
 
 
-def _try_card(torch: ModuleType, index: int) -> str:
+def _try_gpu(torch: ModuleType, index: int) -> str:
     name = torch.cuda.get_device_name(index)
-    # Starting the card is not part of the test, and the program would do it anyway.
+    # Starting the GPU is not part of the test, and the program would do it anyway.
     torch.cuda.mem_get_info(index)
     start = time.perf_counter()
-    level, obstacle = _core.try_card(index)
+    level, obstacle = _core.try_gpu(index)
     verdict = f"failed, since {obstacle}" if obstacle else "passed"
     return f"{name}; self-test ({time.perf_counter() - start:.2f} s) {verdict}; {_ABILITIES[level]}"
 
@@ -73,7 +73,7 @@ def _watch_calls(torch: ModuleType) -> None:
     _before(
         native,
         "_cuda_jiterator_compile_and_launch_kernel",
-        lambda *_: _core.expect_strangers("the jiterator launches kernels of its own"),
+        lambda *_: _core.expect_untracked("the jiterator launches kernels of its own"),
     )
 
 

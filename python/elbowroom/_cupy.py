@@ -1,4 +1,4 @@
-"""Points CuPy's allocator at the cards' arenas. It starts no card."""
+"""Points CuPy's allocator at the GPUs' arenas. It starts no GPU."""
 
 import functools
 import itertools
@@ -32,16 +32,16 @@ def _allocate(cuda: Any, pool: Any, size: int) -> object:
     """CuPy's hook for C functions is told no stream, and takes a failure for an address."""
     if size == 0:
         return pool.malloc(0)
-    card = cuda.runtime.getDevice()
+    gpu = cuda.runtime.getDevice()
     try:
-        array = _core.allocate_on_card(card, size, _key_of(cuda, cuda.get_current_stream(card).ptr))
+        array = _core.allocate_on_gpu(gpu, size, _key_of(cuda, cuda.get_current_stream(gpu).ptr))
     except MemoryError as error:
         refusal = cuda.memory.OutOfMemoryError(size, -1)
         refusal.args = (f"{error} CuPy's arrays are never spilled, and have to fit together.",)
         raise refusal from None
     if array is None:
         return _from_pool(cuda, pool, size)
-    return cuda.MemoryPointer(cuda.UnownedMemory(array.address, size, array, card), 0)
+    return cuda.MemoryPointer(cuda.UnownedMemory(array.address, size, array, gpu), 0)
 
 
 def _key_of(cuda: Any, stream: int) -> int:

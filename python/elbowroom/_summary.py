@@ -8,7 +8,7 @@ _LARGEST_SIZE = 2**63 - 1
 
 def describe(devices: list[tuple[str, dict[str, int], list[str]]], seconds: float) -> list[str]:
     """`devices` ends with the host."""
-    lines = [line for device in devices[:-1] for line in _describe_card(*device)]
+    lines = [line for device in devices[:-1] for line in _describe_gpu(*device)]
     host = devices[-1][1]
     peak, traffic = _describe_host(host, seconds, any(d[1]["peak_pinned_bytes"] for d in devices))
     if lines:
@@ -30,7 +30,7 @@ def _describe_recomputing(stats: dict[str, int]) -> str:
     return f"; recomputed {format_size(size)} in {seconds:.1f} s" if size else ""
 
 
-def _describe_card(name: str, stats: dict[str, int], squeezed: list[str]) -> list[str]:
+def _describe_gpu(name: str, stats: dict[str, int], squeezed: list[str]) -> list[str]:
     line = f"{name}: {_describe_peak(stats)}; spilled {format_size(stats['spilled_bytes'])}"
     if stats["peak_pinned_bytes"]:
         line += f" through {format_size(stats['peak_pinned_bytes'])} of pinned memory"
@@ -44,7 +44,7 @@ def _describe_card(name: str, stats: dict[str, int], squeezed: list[str]) -> lis
 
 
 def _describe_host(stats: dict[str, int], seconds: float, has_pinned: bool) -> tuple[str, str]:
-    outside = f"{format_size(stats['peak_outside_bytes'])} outside the arena"
+    outside = f"{format_size(stats['peak_outside_bytes'])} outside the budget"
     if children := stats["peak_children_bytes"]:
         outside += f", and {format_size(children)} in workers and their queued batches"
     spilled = stats["spilled_bytes"]

@@ -89,7 +89,7 @@ std::optional<Budgets> BudgetEstimator::result(std::size_t device) const {
       std::max(peaks.peak_reserved, peaks.peak_live + peaks.peak_live / 64) + kSlack, kBudgetStep);
   Budgets budgets{std::min(round_up(need.size + kSlack, kBudgetStep), whole), need.moment, whole};
 
-  // So many blocks may be alive that they alone fill the model. With a card, the trace has the
+  // So many blocks may be alive that they alone fill the model. With a GPU, the trace has the
   // times at which kernels were queued, and not those that they took.
   if (modelled_calls_ == 0 || hindsight_.devices.size() > 1)
     return budgets;

@@ -33,7 +33,7 @@ struct Scribe {
       found.last = {now(), event.block.stack, 0};
   }
 
-  /// A budget that names no device leaves the host when a card is first used.
+  /// A budget that names no device leaves the host when a GPU is first used.
   void on(const trace::Budget& event) {
     if (event.is_fixed)
       found.devices[event.device].budget = event.size;

@@ -132,20 +132,20 @@ std::optional<Leak> LeakSite::pile_up(Kind kind) const {
     return start_of(stale[a]) < start_of(stale[b]);
   });
 
-  Pile pile;
+  LiveCount live_count;
   Bytes kept_at_end = 0;
   auto leaving = stale.begin();
   for (const std::uint32_t index : arrivals) {
     const Stale& block = stale[index];
     for (; leaving->died < start_of(block); ++leaving)
       if (start_of(*leaving) <= leaving->died)
-        pile.remove(leaving->size, leaving->leads);
-    pile.add(block.size, block.leads);
+        live_count.remove(leaving->size, leaving->leads);
+    live_count.add(block.size, block.leads);
     kept_at_end += block.is_at_end ? block.size : 0;
   }
-  if (pile.most_passes() < kPassesInLeak || pile.is_bounded())
+  if (live_count.most_passes() < kPassesInLeak || live_count.is_bounded())
     return std::nullopt;
-  return Leak{kind, pile.most_bytes(), pile.most_passes(), kept_at_end, evidence_->holders};
+  return Leak{kind, live_count.most_bytes(), live_count.most_passes(), kept_at_end, evidence_->holders};
 }
 
 } // namespace elbowroom::analysis

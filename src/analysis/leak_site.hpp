@@ -3,7 +3,7 @@
 #include "analysis/explanation.hpp"
 #include "analysis/tally.hpp"
 #include "analysis/tracker.hpp"
-#include "residency/pile.hpp"
+#include "residency/live_count.hpp"
 
 #include <memory>
 
@@ -117,7 +117,7 @@ private:
   bool is_exposed_ = false;
   bool is_copied_out_ = false;
   Bytes exposed_ = 0;
-  Pile alive_;
+  LiveCount alive_;
   Now latest_{};
   std::unique_ptr<Evidence> evidence_;
 };

@@ -1,6 +1,6 @@
 #include "analysis/overheads.hpp"
 
-#include "residency/pile.hpp"
+#include "residency/live_count.hpp"
 
 namespace elbowroom::analysis {
 
@@ -22,7 +22,7 @@ void Fragmentation::on(const trace::Refusal& event) {
 }
 
 /// An allocator that spills also grows in order to read back, ahead of any request. An arena on a
-/// card could use its cached pages, and takes new ones because that is cheaper.
+/// GPU could use its cached pages, and takes new ones because that is cheaper.
 void Fragmentation::note_miss(std::size_t index, Bytes request, StackId stack) {
   if (!tracker_.is_snapshot() && index != 0)
     return;

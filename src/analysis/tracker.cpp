@@ -26,7 +26,7 @@ const Call* Tracker::running() const {
   return call.is_running ? &call : nullptr;
 }
 
-/// A card's backward pass runs on threads that have no frames of the host language.
+/// A GPU's backward pass runs on threads that have no frames of the host language.
 Phase Tracker::phase_at(StackId id) const {
   const bool has_stacks = reader_.catalogue().frames.size() > 1;
   if (stack(id).activity == Activity::kBackward || (is_snapshot_ && id == 0 && has_stacks))

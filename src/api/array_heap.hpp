@@ -5,7 +5,7 @@
 
 namespace elbowroom {
 
-/// The calls of `malloc`, on the process's host arena, for a library that announces no access.
+/// The calls of `malloc`, on the process's host arena, for a library that declares no access.
 /// What it does not take is left to that library's own allocator. One is made, and lives for ever.
 class ArrayHeap {
 public:

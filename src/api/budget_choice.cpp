@@ -26,13 +26,13 @@ std::optional<Bytes> BudgetChoice::least(const std::vector<std::string>& names, 
   return least;
 }
 
-std::optional<Bytes> BudgetChoice::for_host(bool uses_card) const {
+std::optional<Bytes> BudgetChoice::for_host(bool uses_gpu) const {
   return budgets_.empty() ? std::nullopt
-                          : least({"cpu", uses_card ? "cpu" : ""}, MachineMemory::read().total);
+                          : least({"cpu", uses_gpu ? "cpu" : ""}, MachineMemory::read().total);
 }
 
-std::optional<Bytes> BudgetChoice::for_card(int index, Bytes total) const {
-  return least({card_name(index), "cuda", ""}, total);
+std::optional<Bytes> BudgetChoice::for_gpu(int index, Bytes total) const {
+  return least({gpu_name(index), "cuda", ""}, total);
 }
 
 } // namespace elbowroom

@@ -9,12 +9,12 @@
 
 namespace elbowroom {
 
-/// Budgets as the user wrote them, since a percentage of a card has to wait for the card. The least
+/// Budgets as the user wrote them, since a percentage of a GPU has to wait for the GPU. The least
 /// of those that apply to a device holds.
 class BudgetChoice {
 public:
   /// Sizes by `cpu`, `cuda` or `cuda:1`. One with an empty name is for the device that the program
-  /// computes on: the host until it has used a card, and then each card.
+  /// computes on: the host until it has used a GPU, and then each GPU.
   using Sizes = std::map<std::string, std::string>;
 
   BudgetChoice() = default;
@@ -22,8 +22,8 @@ public:
   /// Throws `std::invalid_argument` on a size that is malformed or too small.
   explicit BudgetChoice(std::vector<Sizes> budgets);
 
-  [[nodiscard]] std::optional<Bytes> for_host(bool uses_card) const;
-  [[nodiscard]] std::optional<Bytes> for_card(int index, Bytes total) const;
+  [[nodiscard]] std::optional<Bytes> for_host(bool uses_gpu) const;
+  [[nodiscard]] std::optional<Bytes> for_gpu(int index, Bytes total) const;
 
 private:
   /// In each budget the first of `names` that it has applies.
@@ -33,7 +33,7 @@ private:
   std::vector<Sizes> budgets_;
 };
 
-inline std::string card_name(int index) {
+inline std::string gpu_name(int index) {
   return "cuda:" + std::to_string(index);
 }
 

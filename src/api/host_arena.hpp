@@ -13,7 +13,7 @@ namespace elbowroom {
 struct Options {
   BudgetChoice budgets{};
   bool spill = true;
-  /// If it is not said: on the host, and on no card.
+  /// If it is not said: on the host, and on no GPU.
   std::optional<bool> recompute{};
   std::optional<std::string> spill_dir{};
   std::optional<Bytes> spill_limit{};

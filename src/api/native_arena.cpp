@@ -1,6 +1,6 @@
 #include "api/native_arena.hpp"
 
-#include "residency/ladder.hpp"
+#include "residency/retry.hpp"
 
 #include <pthread.h>
 
@@ -82,7 +82,7 @@ public:
 
   void climb(Name name, std::span<const Operand> operands, const std::function<void()>& work) {
     NativeOperation operation(name.text, name.id, operands, work);
-    climb_ladder({{&*arena_.host_, state_}}, operation);
+    run_with_retries({{&*arena_.host_, state_}}, operation);
   }
 
 private:

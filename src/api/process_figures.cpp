@@ -7,10 +7,10 @@ namespace elbowroom {
 Arena& ProcessRuntime::main_arena() {
   Arena* main = &arena_;
   Bytes most = 0;
-  for (ProcessCards::Card* const card : cards_.opened()) {
-    const Bytes peak = is_child_ ? 0 : card->arena->statistics().peak_live;
+  for (ProcessGpus::Gpu* const gpu : gpus_.opened()) {
+    const Bytes peak = is_child_ ? 0 : gpu->arena->statistics().peak_live;
     if (main == &arena_ || peak > most) {
-      main = &*card->arena;
+      main = &*gpu->arena;
       most = peak;
     }
   }
@@ -20,10 +20,10 @@ Arena& ProcessRuntime::main_arena() {
 std::vector<ProcessRuntime::DeviceFigures> ProcessRuntime::read_statistics() {
   const Arena* const main = &main_arena();
   std::vector<DeviceFigures> devices{{"cpu", arena_.statistics(), tiler_.uses(arena_)}};
-  for (ProcessCards::Card* const card : cards_.opened())
-    devices.insert(&*card->arena == main ? devices.begin() : devices.end() - 1,
-                   {card_name(card->index), card->arena->statistics(), tiler_.uses(*card->arena),
-                    card->arena.pinned(), card->arena->squeezed_operators()});
+  for (ProcessGpus::Gpu* const gpu : gpus_.opened())
+    devices.insert(&*gpu->arena == main ? devices.begin() : devices.end() - 1,
+                   {gpu_name(gpu->index), gpu->arena->statistics(), tiler_.uses(*gpu->arena),
+                    gpu->arena.pinned(), gpu->arena->squeezed_operators()});
   return devices;
 }
 

@@ -13,7 +13,7 @@ namespace {
 ProcessRuntime* instance = nullptr;
 
 /// A plain pointer, retired through a key: tensors are freed in other threads' destructors too.
-thread_local ThreadSeats* thread_state = nullptr;
+thread_local ThreadContext* thread_state = nullptr;
 pthread_key_t thread_key;
 
 /// Reading the clock for every operator would show on tiny tensors.
@@ -39,7 +39,7 @@ private:
 ProcessRuntime::ProcessRuntime(const Options& options, Program& program)
     : tiler_(options.lean, tile_allowance_for_tests()),
       host_(options, program, [this]() -> ThreadState& { return this_thread().host; }),
-      arena_(*host_), addresses_(arena_.addresses()), cards_(*this, host_, options),
+      arena_(*host_), addresses_(arena_.addresses()), gpus_(*this, host_, options),
       program_(program), hides_pointers_(options.hides_pointers),
       libraries_([this](Kept kept) { release_kept(kept); },
                  [this] {
@@ -56,7 +56,7 @@ ProcessRuntime& ProcessRuntime::start(Options options, Program& program) {
   instance = new ProcessRuntime(options, program);
 
   ::pthread_key_create(&thread_key, [](void* /*state*/) {
-    const std::unique_ptr<ThreadSeats> state(std::exchange(thread_state, nullptr));
+    const std::unique_ptr<ThreadContext> state(std::exchange(thread_state, nullptr));
     if (instance->is_child_)
       return;
     state->loans.take_back_newest();
@@ -86,12 +86,12 @@ ProcessRuntime& ProcessRuntime::start(Options options, Program& program) {
   return *instance;
 }
 
-ThreadSeats& ProcessRuntime::this_thread() {
+ThreadContext& ProcessRuntime::this_thread() {
   return thread_state != nullptr ? *thread_state : enrol_thread();
 }
 
-[[gnu::noinline]] ThreadSeats& ProcessRuntime::enrol_thread() {
-  thread_state = new ThreadSeats(arena_);
+[[gnu::noinline]] ThreadContext& ProcessRuntime::enrol_thread() {
+  thread_state = new ThreadContext(arena_);
   ::pthread_setspecific(thread_key, thread_state);
   std::array<char, 16> name{};
   ::pthread_getname_np(::pthread_self(), name.data(), name.size());
@@ -122,8 +122,8 @@ void ProcessRuntime::refuse(const OutOfMemory& error, const analysis::Inventory&
 }
 
 Arena& ProcessRuntime::arena_at(Address address) const {
-  const int card = cards_.card_of(address);
-  return card == Cards::kNone ? arena_ : *cards_.at(card).arena;
+  const int gpu = gpus_.gpu_of(address);
+  return gpu == Gpus::kNone ? arena_ : *gpus_.at(gpu).arena;
 }
 
 Bytes ProcessRuntime::budget_at(Address address) const {
@@ -133,7 +133,7 @@ Bytes ProcessRuntime::budget_at(Address address) const {
 void* ProcessRuntime::allocate(Bytes size, bool is_worker) {
   if (is_child_) [[unlikely]]
     return nullptr;
-  ThreadSeats& seats = this_thread();
+  ThreadContext& seats = this_thread();
   ThreadState& thread = seats.host;
   if (seats.serves_collectives) [[unlikely]]
     return allocate_for_collective(thread, size);
@@ -158,7 +158,7 @@ void* ProcessRuntime::allocate_and_keep(ThreadState& thread, Bytes size, Keep ke
   });
 }
 
-void* ProcessRuntime::allocate_outside_operator(ThreadSeats& thread, Bytes size) {
+void* ProcessRuntime::allocate_outside_operator(ThreadContext& thread, Bytes size) {
   Loans& loans = thread.loans;
   loans.take_back_newest();
   if (!loans.is_open() && size > kLargestSmallBlock && size > arena_.largest_request())
@@ -208,7 +208,7 @@ void ProcessRuntime::free_array(Address array, Bytes lead) {
 }
 
 template <class Action>
-void ProcessRuntime::refusing(const ThreadSeats& thread, Action action) {
+void ProcessRuntime::refusing(const ThreadContext& thread, Action action) {
   try {
     action();
   } catch (const DoesNotFit& error) {
@@ -225,12 +225,12 @@ void ProcessRuntime::refusing(const ThreadSeats& thread, Action action) {
 }
 
 void ProcessRuntime::run(Operation& operation) {
-  ThreadSeats& thread = this_thread();
+  ThreadContext& thread = this_thread();
   if (is_child_ || thread.host.operation != nullptr) [[unlikely]]
     return operation.attempt();
-  cards_.seat(thread);
+  gpus_.seat(thread);
   thread.loans.take_back_newest();
-  cards_.recall_if_due();
+  gpus_.recall_if_due();
   collectives_.release_finished();
   const bool is_check_due = ++thread.operators % kOperatorsPerCheck == 0;
   if (is_check_due) [[unlikely]]
@@ -242,13 +242,13 @@ void ProcessRuntime::run(Operation& operation) {
   refusing(thread, [&] {
     const OtherWaysHidden other_ways(thread.other_ways);
     try {
-      climb_ladder(thread.all, operation, other_ways.has_any());
+      run_with_retries(thread.all, operation, other_ways.has_any());
     } catch (const DoesNotFit& error) {
       if (operation.streaming() != Streaming::kNo && &error.arena() == &arena_)
         stream(thread, operation, error);
       else if (operation.repeatable() && !thread.serves_collectives &&
                collectives_.wait_until_holding(0))
-        climb_ladder(thread.all, operation, other_ways.has_any());
+        run_with_retries(thread.all, operation, other_ways.has_any());
       else
         throw;
     }
@@ -258,14 +258,14 @@ void ProcessRuntime::run(Operation& operation) {
 }
 
 /// An error would leave a step half applied, and a second try would apply that half again.
-void ProcessRuntime::stream(ThreadSeats& thread, Operation& operation, const DoesNotFit& error) {
+void ProcessRuntime::stream(ThreadContext& thread, Operation& operation, const DoesNotFit& error) {
   const bool is_under_way = operation.streaming() == Streaming::kUnderWay;
   if (error.shortage().cause == Shortage::Cause::kDamaged ||
       !(arena_.share_operands(operation) || is_under_way))
     throw error;
   const Overdraft before = std::exchange(thread.host.overdraft, Overdraft::kAlways);
   try {
-    climb_ladder(thread.all, operation);
+    run_with_retries(thread.all, operation);
   } catch (...) {
     thread.host.overdraft = before;
     throw;
@@ -277,7 +277,7 @@ void ProcessRuntime::lend_results(Loans& loans, const Operation& operation) {
   std::vector<Operand> results;
   operation.list_results(results);
   for (const Operand& result : results) {
-    if (result.is_on_card)
+    if (result.is_on_gpu)
       continue;
     arena_.escape(result.span.begin, false);
     loans.add(result.span);
@@ -320,7 +320,7 @@ void ProcessRuntime::run_collective(std::span<const AddressRange> buffers, bool 
 void ProcessRuntime::run_or_tile(LeanCall& call) {
   if (is_child_)
     return call.run_stock();
-  ThreadSeats& thread = this_thread();
+  ThreadContext& thread = this_thread();
   refusing(thread,
            [&] { tiler_.run_or_tile(arena_at(call.facts().operand), thread.other_ways, call); });
 }
@@ -331,7 +331,7 @@ void ProcessRuntime::tile(LeanCall& call) {
     call.run_in_tiles({arena.budget()});
     return;
   }
-  ThreadSeats& thread = this_thread();
+  ThreadContext& thread = this_thread();
   refusing(thread, [&] { tiler_.tile(arena, thread.other_ways, call); });
 }
 
@@ -369,7 +369,7 @@ void ProcessRuntime::secure(AddressRange span) {
 
 void ProcessRuntime::expose(AddressRange span, Exposure exposure, bool is_about_to_be_used) {
   Arena& arena = arena_at(span.begin);
-  // What an operator launches on its own operands is announced, in whatever language it is written.
+  // What an operator launches on its own operands is declared, in whatever language it is written.
   if (is_child_ || (&arena != &arena_ && is_in_operator()))
     return;
   const bool is_lasting = !this_thread().borrows_addresses;
@@ -385,7 +385,7 @@ void ProcessRuntime::escape(AddressRange storage, Taker taker) {
   Arena& arena = arena_at(storage.begin);
   if (is_child_ || (taker == Taker::kWorker && arena.is_in_use(storage.begin)))
     return;
-  const ThreadSeats& thread = this_thread();
+  const ThreadContext& thread = this_thread();
   raising([&] {
     arena.escape(storage.begin, !thread.borrows_addresses);
     if (taker == Taker::kUnknown && hides_pointers_ && &arena == &arena_ &&
@@ -404,13 +404,13 @@ void ProcessRuntime::set_budgets(const BudgetChoice& budgets) {
     return;
   this_thread().loans.take_back_newest();
   collectives_.release_finished();
-  cards_.set_budgets(budgets);
+  gpus_.set_budgets(budgets);
 }
 
 void ProcessRuntime::trim() {
   if (is_child_)
     return;
-  cards_.trim();
+  gpus_.trim();
   arena_.retire(this_thread().host);
   arena_.trim();
   libraries_.release(is_in_operator() ? Kept::kFreeMemory : Kept::kPlansToo);
@@ -420,9 +420,9 @@ void ProcessRuntime::trim() {
 void ProcessRuntime::collect_ahead() {
   if (is_child_)
     return;
-  ThreadSeats& thread = this_thread();
-  cards_.seat(thread);
-  for (const Seat& seat : thread.all) {
+  ThreadContext& thread = this_thread();
+  gpus_.seat(thread);
+  for (const ArenaThread& seat : thread.all) {
     const Bytes share = seat.arena->can_spill() ? 2 : 8;
     if (seat.arena->statistics().live > seat.arena->budget() / share)
       return seat.arena->collect(Collection::kFull);

@@ -2,7 +2,7 @@
 
 #include "api/child_watch.hpp"
 #include "api/collectives.hpp"
-#include "api/process_cards.hpp"
+#include "api/process_gpus.hpp"
 #include "api/recording.hpp"
 #include "residency/library_memory.hpp"
 #include "residency/tiler.hpp"
@@ -40,7 +40,7 @@ public:
   [[nodiscard]] bool adopt(AddressRange storage) override;
   void disown(Address storage, bool keeps_bytes) override;
   [[nodiscard]] Observer* observer() override { return recording(); }
-  [[nodiscard]] ProcessCards& cards() override { return cards_; }
+  [[nodiscard]] ProcessGpus& gpus() override { return gpus_; }
   void set_inspect(InspectTensor function) override {
     inspect_ = function;
     arena_.expect_operators();
@@ -54,7 +54,7 @@ public:
 
   [[nodiscard]] bool is_child() const { return is_child_; }
   [[nodiscard]] bool is_in_operator() override { return this_thread().host.operation != nullptr; }
-  ThreadSeats& this_thread();
+  ThreadContext& this_thread();
 
   /// See `Arena::allocate_array`. Not in a forked child.
   [[nodiscard]] Address allocate_array(Bytes size, Bytes lead, bool is_zeroed, bool may_collect);
@@ -118,11 +118,11 @@ private:
   ProcessRuntime(const Options& options, Program& program);
   ~ProcessRuntime() = default;
 
-  ThreadSeats& enrol_thread();
+  ThreadContext& enrol_thread();
   template <class Keep>
   [[nodiscard]] void* allocate_and_keep(ThreadState& thread, Bytes size, Keep keep);
-  [[nodiscard]] void* allocate_outside_operator(ThreadSeats& thread, Bytes size);
-  void stream(ThreadSeats& thread, Operation& operation, const DoesNotFit& error);
+  [[nodiscard]] void* allocate_outside_operator(ThreadContext& thread, Bytes size);
+  void stream(ThreadContext& thread, Operation& operation, const DoesNotFit& error);
   void secure(AddressRange span);
   void lend_results(Loans& loans, const Operation& operation);
   [[nodiscard]] void* allocate_for_collective(ThreadState& thread, Bytes size);
@@ -131,7 +131,7 @@ private:
   [[nodiscard]] std::vector<DeviceFigures> read_statistics();
   [[nodiscard]] analysis::Inventory inventory(Arena& arena);
   template <class Action>
-  void refusing(const ThreadSeats& thread, Action action);
+  void refusing(const ThreadContext& thread, Action action);
   void release_kept(Kept kept) const;
   void raise(const std::string& message) const;
   void refuse(const OutOfMemory& error, const analysis::Inventory& inventory);
@@ -140,7 +140,7 @@ private:
   HostArena host_;
   Arena& arena_;
   AddressRange addresses_;
-  ProcessCards cards_;
+  ProcessGpus gpus_;
   Program& program_;
   std::atomic<bool> hides_pointers_;
   std::optional<Recording> recording_;

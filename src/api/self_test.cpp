@@ -9,7 +9,7 @@ namespace {
 
 using cuda::Unusable;
 
-/// Three addresses on a card, and a page of host memory to compare with. Every step throws
+/// Three addresses on a GPU, and a page of host memory to compare with. Every step throws
 /// `Unusable`.
 class Bench {
 public:
@@ -28,7 +28,7 @@ public:
     const auto range = pages_.reserve(3 * kPageSize);
     insist(range.has_value());
     first_ = range.value_or(AddressRange{}).begin;
-    pages_.set_parking(page_at(spare()));
+    pages_.set_staging(page_at(spare()));
   }
 
   void try_pages() {
@@ -93,8 +93,8 @@ private:
 
 } // namespace
 
-CardAbility test_card(cuda::Context& context) {
-  using Level = CardAbility::Level;
+GpuAbility test_gpu(cuda::Context& context) {
+  using Level = GpuAbility::Level;
   try {
     Bench(context).try_pages();
   } catch (const Unusable& error) {

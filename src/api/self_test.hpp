@@ -4,8 +4,8 @@
 
 namespace elbowroom {
 
-/// How much of what is wanted a card was seen to do.
-struct CardAbility {
+/// How much of what is wanted a GPU was seen to do.
+struct GpuAbility {
   enum class Level : std::uint8_t {
     kNothing,
     kPages,           ///< it can make, map and move pages
@@ -19,6 +19,6 @@ struct CardAbility {
 
 /// Maps, writes, spills, restores and compares a page, through the code that will do the same for
 /// the program.
-[[nodiscard]] CardAbility test_card(cuda::Context& context);
+[[nodiscard]] GpuAbility test_gpu(cuda::Context& context);
 
 } // namespace elbowroom

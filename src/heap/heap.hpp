@@ -27,7 +27,7 @@ enum class Zone : std::uint8_t {
 /// Blocks on pages. A block is placed to the byte, and shares its first and last page with its
 /// neighbours. A page is in use while any block touches it. Not thread-safe.
 ///
-/// A heap uses `kNoLane` alone, or never. Each other lane has addresses of its own, so a block that
+/// A heap uses `kNoStream` alone, or never. Each other stream id has addresses of its own, so a block that
 /// takes a freed one's place is on the same stream, and needs no event to come after it.
 class Heap {
 public:
@@ -46,7 +46,7 @@ public:
 
   /// Where a block of `size` would go. Nothing when the zone has no addresses left.
   [[nodiscard]] std::optional<AddressRange> find(Bytes size, Zone zone, const IsOpen& is_open,
-                                                 Lane lane = kNoLane);
+                                                 StreamId stream_id = kNoStream);
 
   /// The pages that a block about to be placed would bring into use.
   [[nodiscard]] AddressRange unused_pages(AddressRange block) const { return pages(block, 0); }
@@ -64,7 +64,7 @@ public:
   void remove(AddressRange block, bool is_whole = false);
 
 private:
-  struct LaneZone {
+  struct StreamZone {
     RangeAllocator holes;
     Bytes size = 0;
   };
@@ -73,7 +73,7 @@ private:
                                                     const IsOpen& is_open) const;
   [[nodiscard]] static std::optional<AddressRange> find_whole(const RangeAllocator& holes,
                                                               Bytes size);
-  [[nodiscard]] bool widen(LaneZone& lane, Zone zone, Bytes least);
+  [[nodiscard]] bool widen(StreamZone& stream_id, Zone zone, Bytes least);
   [[nodiscard]] AddressRange pages(AddressRange block, std::uint32_t users) const;
   [[nodiscard]] AddressRange open_part(AddressRange hole, const IsOpen& is_open) const;
   RangeAllocator& holes_around(Address address);
@@ -82,8 +82,8 @@ private:
   AddressRange whole_;
   FlatTable<std::uint32_t, kPageSize> users_;
   std::array<RangeAllocator, 4> holes_;
-  std::map<std::pair<Lane, Zone>, LaneZone> lanes_;
-  std::map<Address, RangeAllocator*> lane_ranges_; ///< by end
+  std::map<std::pair<StreamId, Zone>, StreamZone> stream_ids_;
+  std::map<Address, RangeAllocator*> stream_ranges_; ///< by end
   Slabs slabs_;
   PageCache cache_;
 };

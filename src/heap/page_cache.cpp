@@ -2,9 +2,9 @@
 
 namespace elbowroom {
 
-PageCache::PageCache(PageBackend& backend, AddressRange whole, AddressRange parking)
-    : backend_(backend), frames_(whole), parking_(parking), next_spot_(parking.begin) {
-  backend.set_parking(parking);
+PageCache::PageCache(PageBackend& backend, AddressRange whole, AddressRange staging)
+    : backend_(backend), frames_(whole), staging_(staging), next_staging_(staging.begin) {
+  backend.set_staging(staging);
 }
 
 void PageCache::uncache(Address page) {
@@ -30,8 +30,8 @@ void PageCache::release(Address page) {
   uncache(page);
   backend_.release(page_at(page));
   set_moved(page, false);
-  if (parking_.contains(page))
-    return_spot(page);
+  if (staging_.contains(page))
+    return_staging(page);
 }
 
 /// Whether or not it succeeds, the cache is one page smaller.
@@ -44,8 +44,8 @@ bool PageCache::move_one_to(Address page) {
   uncache(from);
   set_moved(from, false);
   set_moved(page, true);
-  if (parking_.contains(from))
-    return_spot(from);
+  if (staging_.contains(from))
+    return_staging(from);
   return true;
 }
 
@@ -83,11 +83,11 @@ bool PageCache::fill(AddressRange range, Bytes spread_limit) {
     else
       cold.push_back(page);
   }
-  // Whether a page is moved or given back, the cache is one smaller. A parked one is of no use
+  // Whether a page is moved or given back, the cache is one smaller. A staged one is of no use
   // where it is.
   Bytes owed = beyond(cold.size() * kPageSize, may_be_new);
   std::erase_if(cold, [&](Address page) {
-    if (cached_.empty() || (owed == 0 && !parking_.contains(*cached_.rbegin())))
+    if (cached_.empty() || (owed == 0 && !staging_.contains(*cached_.rbegin())))
       return false;
     owed = beyond(owed, kPageSize);
     return move_one_to(page);
@@ -122,13 +122,13 @@ void PageCache::keep(Address page) {
 }
 
 void PageCache::salvage(Address page, bool is_worth_keeping) {
-  const Address spot = is_worth_keeping ? take_spot().value_or(0) : 0;
+  const Address staged = is_worth_keeping ? take_staging().value_or(0) : 0;
   set_moved(page, false);
-  if (backend_.salvage(page, spot))
-    return keep(spot);
+  if (backend_.salvage(page, staged))
+    return keep(staged);
   in_use_ -= kPageSize;
-  if (spot != 0)
-    return_spot(spot);
+  if (staged != 0)
+    return_staging(staged);
 }
 
 bool PageCache::relocate(Address from, Address to) {
@@ -145,34 +145,34 @@ void PageCache::trim_to(Bytes limit) {
 }
 
 std::optional<Address> PageCache::borrow() {
-  if (!cached_.empty() && parking_.contains(*cached_.rbegin())) {
+  if (!cached_.empty() && staging_.contains(*cached_.rbegin())) {
     const Address page = *cached_.rbegin();
     uncache(page);
     in_use_ += kPageSize;
     return page;
   }
-  const auto spot = take_spot();
-  if (spot && !fill(page_at(*spot))) {
-    return_spot(*spot);
+  const auto staged = take_staging();
+  if (staged && !fill(page_at(*staged))) {
+    return_staging(*staged);
     return std::nullopt;
   }
-  return spot;
+  return staged;
 }
 
-std::optional<Address> PageCache::take_spot() {
-  if (!free_spots_.empty()) {
-    const Address spot = free_spots_.back();
-    free_spots_.pop_back();
-    return spot;
+std::optional<Address> PageCache::take_staging() {
+  if (!free_staging_.empty()) {
+    const Address staged = free_staging_.back();
+    free_staging_.pop_back();
+    return staged;
   }
-  if (next_spot_ == parking_.end || !backend_.claim(page_at(next_spot_)))
+  if (next_staging_ == staging_.end || !backend_.claim(page_at(next_staging_)))
     return std::nullopt;
-  return std::exchange(next_spot_, next_spot_ + kPageSize);
+  return std::exchange(next_staging_, next_staging_ + kPageSize);
 }
 
-void PageCache::return_spot(Address spot) {
-  set_moved(spot, false);
-  free_spots_.push_back(spot);
+void PageCache::return_staging(Address staged) {
+  set_moved(staged, false);
+  free_staging_.push_back(staged);
 }
 
 void PageCache::set_inherited(bool inherited) {

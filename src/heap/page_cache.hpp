@@ -13,11 +13,11 @@ namespace elbowroom {
 ///
 /// A cached page moves in 5 µs; a fresh one takes 143 µs to fault in and clear. A new page is
 /// taken only when none is cached, so `held()` never exceeds the most that was ever `in_use()`.
-/// On a card a move costs as much as a new page, and would recur at every step: see `spread_to`.
+/// On a GPU a move costs as much as a new page, and would recur at every step: see `spread_to`.
 class PageCache {
 public:
-  /// `parking`, at the top of `whole`, gives addresses to pages that belong to no block.
-  PageCache(PageBackend& backend, AddressRange whole, AddressRange parking);
+  /// `staging`, at the top of `whole`, gives addresses to pages that belong to no block.
+  PageCache(PageBackend& backend, AddressRange whole, AddressRange staging);
 
   [[nodiscard]] Bytes in_use() const { return in_use_; }
   [[nodiscard]] Bytes held() const { return in_use_ + cached_.size() * kPageSize; }
@@ -48,12 +48,12 @@ public:
   /// Returns cached pages to the system until `held()` is at most `limit`, or none is left.
   void trim_to(Bytes limit);
 
-  /// A page, in use, at a parking address: somewhere to read spilled data into.
+  /// A page, in use, at a staging address: somewhere to read spilled data into.
   [[nodiscard]] std::optional<Address> borrow();
 
-  /// A parking address with nothing behind it, and its return.
-  [[nodiscard]] std::optional<Address> take_spot();
-  void return_spot(Address spot);
+  /// A staging address with nothing behind it, and its return.
+  [[nodiscard]] std::optional<Address> take_staging();
+  void return_staging(Address staged);
 
   /// For pages that come and go behind the cache's back, by spilling or adoption.
   void count_arrival(Bytes size) { in_use_ += size; }
@@ -78,10 +78,10 @@ private:
 
   PageBackend& backend_;
   FlatTable<Frame, kPageSize> frames_;
-  AddressRange parking_;
-  Address next_spot_;
-  std::vector<Address> free_spots_;
-  /// Taken from the top, where parked pages are and where best fit looks last.
+  AddressRange staging_;
+  Address next_staging_;
+  std::vector<Address> free_staging_;
+  /// Taken from the top, where staged pages are and where best fit looks last.
   std::set<Address> cached_;
   Bytes in_use_ = 0;
   Bytes spread_limit_ = 0;

@@ -38,7 +38,7 @@ inline constexpr std::array kHostFeatures{
     HostFeature{"page_moves", &HostFeatures::page_moves,
                 "pages are released and faulted in again instead of being moved"},
     HostFeature{"pageout", &HostFeatures::pageout,
-                "spilled pages that were read unannounced are mapped afresh to drop them"},
+                "spilled pages that were read undeclared are mapped afresh to drop them"},
     HostFeature{"pagemap", &HostFeatures::pagemap,
                 "spilled pages are mapped shared, and the kernel keeps track of writes to them"},
     HostFeature{"direct_io", &HostFeatures::direct_io,

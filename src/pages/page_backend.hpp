@@ -22,7 +22,7 @@ public:
   /// Addresses with no pages behind them, which last as long as the back end.
   [[nodiscard]] virtual std::optional<AddressRange> reserve(Bytes size) = 0;
 
-  /// Before reserved addresses are first given to a block or to a parked page.
+  /// Before reserved addresses are first given to a block or to a staged page.
   [[nodiscard]] virtual bool claim(AddressRange /*range*/) { return true; }
 
   /// Puts new pages behind unbacked addresses. Their contents are unspecified.
@@ -38,7 +38,7 @@ public:
   [[nodiscard]] virtual bool move(Address from, Address to) = 0;
 
   /// Makes pages inaccessible, so that a thread which touches one faults. False if it cannot. A
-  /// card has no fault to catch, and does nothing.
+  /// GPU has no fault to catch, and does nothing.
   [[nodiscard]] virtual bool seal(AddressRange /*range*/) { return false; }
 
   /// Takes the page from under a sealed address, which stays inaccessible until a page is moved
@@ -60,7 +60,7 @@ public:
   virtual void set_inherited(AddressRange range, bool inherited) = 0;
 
   /// Pages at these addresses belong to no block, and need not be accessible.
-  virtual void set_parking(AddressRange /*range*/) {}
+  virtual void set_staging(AddressRange /*range*/) {}
 
   /// Zero if moving or releasing the page would not wait for queued work. Otherwise, the lower the
   /// shorter the wait.

@@ -35,9 +35,9 @@ std::optional<std::vector<Presence>> PageInspector::inspect(AddressRange range) 
   return pages;
 }
 
-std::optional<Strays> PageInspector::count(AddressRange range) const {
+std::optional<FaultedIn> PageInspector::count(AddressRange range) const {
   constexpr Bytes kAtOnce = 64 * kMiB;
-  Strays total;
+  FaultedIn total;
   for (Address at = range.begin; at < range.end; at += kAtOnce) {
     const auto presence = inspect({at, std::min(at + kAtOnce, range.end)});
     if (!presence)

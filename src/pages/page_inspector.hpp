@@ -16,7 +16,7 @@ enum class Presence : std::uint8_t {
 };
 
 /// What page faults have brought in of a file mapping.
-struct Strays {
+struct FaultedIn {
   Bytes read = 0;
   Bytes written = 0; ///< in a private mapping
 
@@ -32,7 +32,7 @@ public:
   [[nodiscard]] std::optional<std::vector<Presence>> inspect(AddressRange range) const;
 
   /// The same in bytes.
-  [[nodiscard]] std::optional<Strays> count(AddressRange range) const;
+  [[nodiscard]] std::optional<FaultedIn> count(AddressRange range) const;
 
 private:
   Descriptor pagemap_;

@@ -41,7 +41,7 @@ void Arena::warn_if_filling(const LeakWatch::Site& site) {
   const Bytes capacity = allocator_.pager().mover().tier()->capacity();
   if (capacity == SIZE_MAX)
     return;
-  const bool is_lasting = site.pile.passes() >= kPassesToWarn &&
+  const bool is_lasting = site.live_count.passes() >= kPassesToWarn &&
                           std::chrono::steady_clock::now() - started_ >= kTimeToWarn;
   if (!is_lasting && ledger_.totals.on_disk < capacity / kSpillShareToWarn)
     return;

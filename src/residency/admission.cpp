@@ -7,7 +7,7 @@ namespace elbowroom {
 bool Arena::begin(ThreadState& thread, Operation& operation, bool is_retry) {
   thread.operation = &operation;
   thread.blocks_made = 0;
-  if (!is_retry && !allocator_.is_tight() && !is_card()) [[likely]]
+  if (!is_retry && !allocator_.is_tight() && !is_gpu()) [[likely]]
     return true;
   if (!needs_admission(thread) && !is_retry)
     return true;
@@ -29,7 +29,7 @@ void Arena::list_operands(ThreadState& thread) const {
 /// its bytes are still at its address.
 bool Arena::needs_admission(ThreadState& thread) {
   list_operands(thread);
-  if (is_card())
+  if (is_gpu())
     return !thread.operands.empty() || has_unlisted_storage(thread);
   bool needs = allocator_.settings().evict_always || allocator_.settings().pins_always;
   bool has_foreign = false;
@@ -75,8 +75,8 @@ bool Arena::admit(Lock& lock, ThreadState& thread, bool is_late) {
   thread.is_admitted = true;
   allocator_.running().push_back(&thread);
   allocator_.pager().enter();
-  if (is_card()) {
-    end_passing_doubt();
+  if (is_gpu()) {
+    leave_conservative_mode();
     if (ledger_.freezes != 0)
       return admit_while_frozen(thread, thread.operands);
     if (!allocator_.is_tight())
@@ -105,16 +105,16 @@ bool Arena::admit(Lock& lock, ThreadState& thread, bool is_late) {
 void Arena::dismiss(ThreadState& thread, const Operation& operation, bool succeeded) {
   recomputer_.describe(thread, operation, succeeded);
   thread.results.clear();
-  if (succeeded && (thread.time != 0 || (is_card() && thread.lane != kNoLane)))
+  if (succeeded && (thread.time != 0 || (is_gpu() && thread.stream_id != kNoStream)))
     operation.list_results(thread.results);
-  const Lane lane = is_card() && ledger_.order->is_following() ? current_lane(thread) : kNoLane;
+  const StreamId stream_id = is_gpu() && ledger_.order->is_following() ? current_stream_id(thread) : kNoStream;
 
   Lock lock(ledger_.mutex);
   Pager& pager = allocator_.pager();
   Pins& pins = thread.pins;
-  if (is_card())
-    note_queued_work(thread, lane);
-  if (is_card() && succeeded && thread.shortage)
+  if (is_gpu())
+    note_queued_work(thread, stream_id);
+  if (is_gpu() && succeeded && thread.shortage)
     note_smaller_workspace(operation);
   if (thread.time != 0) {
     ledger_.history.finish(thread.time, pins.uses(ledger_, thread.results),
@@ -126,7 +126,7 @@ void Arena::dismiss(ThreadState& thread, const Operation& operation, bool succee
   pins.release(ledger_);
   thread.is_admitted = thread.has_pins = false;
   thread.time = 0;
-  thread.lane = kNoLane;
+  thread.stream_id = kNoStream;
   std::erase(allocator_.running(), &thread);
   if (running_alone_ == &thread)
     running_alone_ = nullptr;

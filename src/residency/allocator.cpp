@@ -23,7 +23,7 @@ Allocator::Allocator(Ledger& ledger, SpillTier* tier, HostLanguage& language,
   ledger_.pins_always = settings_.pins_always;
   ledger_.recorder = settings_.recorder;
   if (ledger_.recorder != nullptr && ledger_.order != nullptr)
-    ledger_.device = ledger_.recorder->add_device(settings_.card);
+    ledger_.device = ledger_.recorder->add_device(settings_.gpu);
   set_limit(budget_.read(0));
 }
 
@@ -44,7 +44,7 @@ void Allocator::note_growth(Bytes size) {
   if (settings_.drop_always || (may_run_short && pager_.mover().tier() == nullptr))
     has_felt_pressure_ = true;
   // Recipes cannot be made in hindsight.
-  ledger_.keeps_recipes = settings_.recompute && ledger_.why_strangers.empty() &&
+  ledger_.keeps_recipes = settings_.recompute && ledger_.why_untracked.empty() &&
                           !ledger_.hides_pointers && (has_felt_pressure_ || may_run_short);
   has_recipes_.store(ledger_.keeps_recipes || ledger_.recipes.has_recipes(),
                      std::memory_order_relaxed);
@@ -120,7 +120,7 @@ std::optional<AddressRange> Allocator::place(Lock& lock, ThreadState& thread, By
   };
   // Making room lets go of the lock and closes pages, so the place is found again afterwards.
   for (bool overdraws = false;;) {
-    const auto range = heap.find(size, zone, is_open_, thread.lane);
+    const auto range = heap.find(size, zone, is_open_, thread.stream_id);
     if (!range)
       return fail(true);
     const AddressRange pages = heap.unused_pages(*range);
@@ -134,7 +134,7 @@ std::optional<AddressRange> Allocator::place(Lock& lock, ThreadState& thread, By
       continue;
     }
     if (!heap.place(*range, zone == Zone::kWhole)) {
-      // Another process may have taken part of the card since it was last asked.
+      // Another process may have taken part of the GPU since it was last asked.
       const Bytes limit = ledger_.order != nullptr ? budget_.read(heap.cache().held()) : SIZE_MAX;
       if (limit >= ledger_.limit)
         return fail(true);
@@ -152,8 +152,8 @@ std::optional<AddressRange> Allocator::place(Lock& lock, ThreadState& thread, By
 }
 
 Block* Allocator::allocate(Lock& lock, ThreadState& thread, Bytes size) {
-  const bool is_card = ledger_.order != nullptr;
-  const Bytes room = is_card && size < SIZE_MAX / 2 ? round_up(size, Cards::kAlignment) : size;
+  const bool is_gpu = ledger_.order != nullptr;
+  const Bytes room = is_gpu && size < SIZE_MAX / 2 ? round_up(size, Gpus::kAlignment) : size;
   const bool is_whole = gets_whole_pages(thread, size);
   const auto range = place(lock, thread, room, is_whole ? Zone::kWhole : Heap::zone_for(size));
   if (!range)
@@ -161,9 +161,9 @@ Block* Allocator::allocate(Lock& lock, ThreadState& thread, Bytes size) {
   ledger_.large_live += size;
   note_growth(size);
   Block& block = ledger_.table.add(*range, size);
-  block.lane = thread.lane;
+  block.stream_id = thread.stream_id;
   block.is_whole = is_whole;
-  set_anchor(ledger_, block, is_card ? Anchor::kUntilNamed : Anchor::kNone);
+  set_anchor(ledger_, block, is_gpu ? Anchor::kUntilNamed : Anchor::kNone);
   return &block;
 }
 
@@ -193,14 +193,14 @@ Block* Allocator::allocate_shared(Bytes size, bool zeroed) {
 }
 
 /// Whatever is queued on a block's own stream may still be using it: that is the framework's rule.
-/// A page that is not resident has had no announced use since it was waited for.
+/// A page that is not resident has had no declared use since it was waited for.
 void Allocator::note_last_use(const Block& block) {
-  bool is_delicate = ledger_.expects_strangers || !ledger_.order->is_following();
+  bool is_delicate = ledger_.is_conservative || !ledger_.order->is_following();
   if (!is_delicate)
     ledger_.table.for_pages(block, block.range, [&](const Page& page) {
       is_delicate = is_delicate || page.exposure != Exposure::kNone;
       if (page.is(PageState::kResident))
-        ledger_.order->note_use(page.range, block.lane);
+        ledger_.order->note_use(page.range, block.stream_id);
     });
   if (is_delicate)
     ledger_.order->note_unknown_work();

@@ -3,7 +3,7 @@
 #include "residency/arena_settings.hpp"
 #include "residency/collection_pacer.hpp"
 #include "residency/mapped_window.hpp"
-#include "residency/stray_watcher.hpp"
+#include "residency/fault_sweeper.hpp"
 #include "residency/thread_state.hpp"
 
 namespace elbowroom {
@@ -75,7 +75,7 @@ public:
   /// Evicts down to the new budget, or says why it cannot and keeps the old one.
   [[nodiscard]] std::optional<Shortage> set_budget(Lock& lock, std::optional<Bytes> budget);
 
-  /// Whether operators need to announce what they use. Needs no lock.
+  /// Whether operators need to declare what they use. Needs no lock.
   [[nodiscard]] bool is_tight() const { return is_tight_.load(std::memory_order_relaxed); }
   /// Whether there are any, or are about to be. Needs no lock.
   [[nodiscard]] bool has_recipes() const { return has_recipes_.load(std::memory_order_relaxed); }
@@ -109,11 +109,11 @@ private:
   Budget budget_;
   CollectionPacer pacer_;
   Pager pager_;
-  StrayWatcher watcher_;
+  FaultSweeper watcher_;
   MappedWindow window_;
   IsOpen is_open_;
   std::vector<ThreadState*> running_;
-  /// Once a card has run short its pages may move at any time, and every operator pins.
+  /// Once a GPU has run short its pages may move at any time, and every operator pins.
   bool has_run_short_ = false;
   /// Since the budget was last raised.
   bool has_felt_pressure_ = false;

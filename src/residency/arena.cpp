@@ -1,5 +1,5 @@
 // Blocks, budget and fork. Operators are in admission.cpp, pointers that leave in exposure.cpp, who
-// made what in accounts.cpp, arrays in arrays.cpp, and what only a card needs in queued_work.cpp.
+// made what in accounts.cpp, arrays in arrays.cpp, and what only a GPU needs in queued_work.cpp.
 
 #include "residency/arena.hpp"
 
@@ -37,11 +37,11 @@ Address Arena::allocate_slowly(ThreadState& thread, Bytes size) {
   Visit visit(ledger_, allocator_.pager());
   if (ledger_.freezes != 0)
     return 0;
-  if (is_card()) {
-    ledger_.order->mark(thread.lane);
-    // A storage that is being resized or cloned is about to be copied, unannounced.
+  if (is_gpu()) {
+    ledger_.order->mark(thread.stream_id);
+    // A storage that is being resized or cloned is about to be copied, undeclared.
     if (thread.operation == nullptr && !thread.is_replaying)
-      begin_doubt(visit.lock);
+      enter_conservative_mode(visit.lock);
   } else if (is_small) {
     SmallBin& bin = thread.bins[size_class_of(size)];
     if (!allocator_.refill(visit.lock, thread, size_class_of(size)))
@@ -54,7 +54,7 @@ Address Arena::allocate_slowly(ThreadState& thread, Bytes size) {
     return allocate_for_recipe(visit.lock, thread, size);
 
   // An operator that looked too small to matter, or began with memory to spare, joins in now.
-  const bool is_tight = is_card() || allocator_.is_tight() || size > ledger_.room() / 2;
+  const bool is_tight = is_gpu() || allocator_.is_tight() || size > ledger_.room() / 2;
   if (thread.operation != nullptr && !thread.is_admitted && is_tight) {
     // It cannot wait here for a thread that runs alone, so it unwinds as if it had run short.
     if (thread.operation->repeatable() &&
@@ -138,12 +138,12 @@ void Arena::disown(Address storage, bool keeps_bytes) {
   allocator_.disown(lock, *block, keeps_bytes);
 }
 
-std::pair<AddressRange, Lane> Arena::block_at(Address address) {
+std::pair<AddressRange, StreamId> Arena::block_at(Address address) {
   const Lock lock(ledger_.mutex);
   const Block* const block = ledger_.table.find(AddressRange::sized(address, 1));
   if (block == nullptr)
     return {};
-  return {AddressRange::sized(block->storage, block->requested), block->lane};
+  return {AddressRange::sized(block->storage, block->requested), block->stream_id};
 }
 
 std::optional<Shortage> Arena::try_budget(std::optional<Bytes> budget) {
@@ -210,7 +210,7 @@ void Arena::trim() {
   PageCache& cache = ledger_.heap.cache();
   // After a drain no page has to be waited for, which would have every later use followed.
   if (ledger_.freezes != 0 ||
-      (is_card() && cache.held() > cache.in_use() && !ledger_.order->drain()))
+      (is_gpu() && cache.held() > cache.in_use() && !ledger_.order->drain()))
     return;
   cache.trim_to(0);
   allocator_.follow_machine(0);

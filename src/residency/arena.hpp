@@ -30,7 +30,7 @@ private:
   Arena* arena_;
 };
 
-inline constexpr const char* kGraphsAreStrangers = "a CUDA graph is replayed without its operators";
+inline constexpr const char* kGraphsAreUntracked = "a CUDA graph is replayed without its operators";
 
 struct LiveBlock {
   AddressRange storage;
@@ -45,11 +45,11 @@ public:
 
   [[nodiscard]] AddressRange addresses() const { return ledger_.heap.addresses(); }
   [[nodiscard]] bool is_in_large_block(Address address) const {
-    return addresses().contains(address) && (is_card() || !slab_zone_.contains(address));
+    return addresses().contains(address) && (is_gpu() || !slab_zone_.contains(address));
   }
   [[nodiscard]] Bytes budget() const { return allocator_.limit(); }
 
-  [[nodiscard]] bool is_card() const { return ledger_.order != nullptr; }
+  [[nodiscard]] bool is_gpu() const { return ledger_.order != nullptr; }
   [[nodiscard]] bool can_spill() { return allocator_.pager().mover().tier() != nullptr; }
   [[nodiscard]] trace::DeviceId device() const { return ledger_.device; }
   [[nodiscard]] HostLanguage& language() const { return language_; }
@@ -80,11 +80,11 @@ public:
     free_slowly(thread, block);
   }
 
-  /// On the host, for memory whose accesses are never announced. It may be larger than the budget,
+  /// On the host, for memory whose accesses are never declared. It may be larger than the budget,
   /// and begins `lead` bytes into its block, which `free_block` takes. Throws `OutOfMemory`.
   [[nodiscard]] Address allocate_array(ThreadState& thread, Bytes size, Bytes lead, bool is_zeroed);
 
-  /// `free`, for a block that is in no slab, as none on a card is.
+  /// `free`, for a block that is in no slab, as none on a GPU is.
   void free_block(Address block);
 
   /// Around each attempt at an operator. `begin` is false, with `thread.shortage` set, if its
@@ -149,8 +149,8 @@ public:
   [[nodiscard]] Mooring secure_for_now(AddressRange span);
   void cast_off(std::span<const Mooring> moorings);
 
-  /// The block at `address`, as it was asked for, and its lane. Empty if there is none.
-  [[nodiscard]] std::pair<AddressRange, Lane> block_at(Address address);
+  /// The block at `address`, as it was asked for, and its stream id. Empty if there is none.
+  [[nodiscard]] std::pair<AddressRange, StreamId> block_at(Address address);
 
   /// Evicts down to a new budget. Throws `OutOfMemory`, and keeps the old one, if it cannot.
   void set_budget(std::optional<Bytes> budget);
@@ -173,17 +173,17 @@ public:
   /// Says how much others hold in all, even if that is more than was lent.
   void set_lent(Bytes size);
 
-  /// On a card, in place of `allocate`, whose bins know nothing of streams. Zero while frozen.
+  /// On a GPU, in place of `allocate`, whose bins know nothing of streams. Zero while frozen.
   [[nodiscard]] Address allocate_on(ThreadState& thread, Bytes size, void* stream);
 
-  /// On a card, inside an operator: it uses these too, though they were not among its arguments.
+  /// On a GPU, inside an operator: it uses these too, though they were not among its arguments.
   /// Throws `OutOfMemory`.
   void add_operands(ThreadState& thread, std::span<const Operand> operands);
 
-  /// From now on kernels may use any block unannounced. `cause` is a clause.
-  void expect_strangers(const std::string& cause);
+  /// From now on kernels may use any block undeclared. `cause` is a clause.
+  void expect_untracked(const std::string& cause);
 
-  /// Once strangers are expected, and never inside a kernel: brings back what was dropped.
+  /// Once untracked kernels are expected, and never inside a kernel: brings back what was dropped.
   void recall_dropped();
 
   /// Between these a graph is captured: the driver is not called, and no block may be freed.
@@ -201,7 +201,7 @@ public:
   /// Whether `size` more could be live, if all were spilled or dropped that can be.
   [[nodiscard]] bool could_add(Bytes size);
 
-  /// Whether operators announce what they use, since pages may move.
+  /// Whether operators declare what they use, since pages may move.
   [[nodiscard]] bool is_tight() const { return allocator_.is_tight(); }
 
   /// Whether memory is so scarce that what is kept for speed had better go.
@@ -221,7 +221,7 @@ public:
   /// The large and the adopted blocks.
   [[nodiscard]] std::vector<LiveBlock> live_blocks();
 
-  /// The lines that seem to leak, or to have leaked. Empty while operators announce nothing.
+  /// The lines that seem to leak, or to have leaked. Empty while operators declare nothing.
   [[nodiscard]] std::vector<Suspect> suspects();
 
   /// Whether, since the last call, a line has piled up enough for its holder to be worth finding.
@@ -258,7 +258,7 @@ private:
   void free_slowly(ThreadState& thread, Address block);
 
   [[nodiscard]] bool may_hold(const Operand& operand) const {
-    return is_card() ? addresses().contains(operand.span.begin) : !operand.is_on_card;
+    return is_gpu() ? addresses().contains(operand.span.begin) : !operand.is_on_gpu;
   }
   [[nodiscard]] bool bring_in_held(Lock& lock, Block& block, AddressRange span);
   void keep_in_place(Lock& lock, Block& block);
@@ -273,12 +273,12 @@ private:
   void dismiss(ThreadState& thread, const Operation& operation, bool succeeded);
   void collect_as_paced();
 
-  [[nodiscard]] Lane current_lane(const ThreadState& thread) const;
-  void note_queued_work(ThreadState& thread, Lane lane);
+  [[nodiscard]] StreamId current_stream_id(const ThreadState& thread) const;
+  void note_queued_work(ThreadState& thread, StreamId stream_id);
   void note_smaller_workspace(const Operation& operation);
-  void begin_doubt(Lock& lock);
-  void end_passing_doubt();
-  void expect_strangers(Lock& lock, const std::string& cause);
+  void enter_conservative_mode(Lock& lock);
+  void leave_conservative_mode();
+  void expect_untracked(Lock& lock, const std::string& cause);
   [[nodiscard]] Bytes recall(Lock& lock, const std::function<bool(const Page&)>& is_wanted);
   [[nodiscard]] bool admit_while_frozen(ThreadState& thread, std::span<const Operand> operands);
 

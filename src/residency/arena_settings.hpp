@@ -18,11 +18,11 @@ struct ArenaSettings {
   std::string why_no_spill{};
   /// Prints a line for the user.
   Pager::Notify notify = [](const std::string&) {};
-  /// It outlives the arena. While there is one, every operator announces its operands.
+  /// It outlives the arena. While there is one, every operator declares its operands.
   trace::Recorder* recorder = nullptr;
-  /// For a card. It outlives the arena.
+  /// For a GPU. It outlives the arena.
   WorkOrder* order = nullptr;
-  std::string card{};
+  std::string gpu{};
   /// The stream that this thread's operators run on, whether that is being captured, and why the
   /// driver last refused.
   std::function<void*()> current_stream{};

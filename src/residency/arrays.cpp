@@ -1,6 +1,6 @@
-// Arrays: blocks on the host that a library uses through their addresses, announcing nothing.
+// Arrays: blocks on the host that a library uses through their addresses, declaring nothing.
 
-#include "residency/ladder.hpp"
+#include "residency/retry.hpp"
 #include "residency/visit.hpp"
 
 namespace elbowroom {

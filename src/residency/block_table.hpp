@@ -23,7 +23,7 @@ enum class PageState : std::uint8_t {
   kLeaving,
   kSpilled,
   kArriving,
-  kTrimming, ///< having its strays dropped, or becoming shared
+  kTrimming, ///< having its faulted-in pages dropped, or becoming shared
   kDropped,  ///< inaccessible, until its block is recomputed
   kOffLimits ///< adopted, then found to be shared: neither counted nor spilled
 };
@@ -32,15 +32,15 @@ enum class PageState : std::uint8_t {
 enum class Exposure : std::uint8_t {
   kNone,
   kPointer, ///< it may be read at any time, so it never becomes unreadable
-  kAlias,   ///< on a card: it is in use where no access is announced
+  kAlias,   ///< on a GPU: it is in use where no access is declared
 };
 
-/// Why a block may not be spilled. A card has no fault to catch, and a system call cannot wait for
+/// Why a block may not be spilled. A GPU has no fault to catch, and a system call cannot wait for
 /// one.
 enum class Anchor : std::uint8_t {
   kNone,
   /// No operator has had it as an operand or a result. It may be a library's workspace, which
-  /// kernels use unannounced.
+  /// kernels use undeclared.
   kUntilNamed,
   kForLife,
 };
@@ -91,14 +91,14 @@ struct Block {
   std::uint32_t holds = 0;
   std::vector<AddressRange> moorings{}; ///< the parts that native code is using for now
   std::vector<AddressRange> locks{};    ///< the parts that stay, since their addresses have left
-  Lane lane = kNoLane;
+  StreamId stream_id = kNoStream;
   Anchor anchor = Anchor::kNone;
   /// Adopted, but shared or being handed back: there only to keep others from adopting it.
   bool is_off_limits = false;
   bool is_whole = false; ///< in `Zone::kWhole`
   /// It may be written at any time, through a pointer that has left the framework.
   bool has_escaped = false;
-  bool is_array = false; ///< its owner announces no access
+  bool is_array = false; ///< its owner declares no access
   /// A replay's result, which the arena keeps when the framework frees it.
   bool is_taken_over = false;
   Value* value = nullptr;                  ///< null unless the recipe graph follows it
@@ -117,14 +117,14 @@ public:
   /// `address` lies in the arena. Needs no lock.
   [[nodiscard]] Page& page(Address address) const { return pages_[address]; }
 
-  /// Advances whenever an operator is announced or a block is made. Needs no lock.
+  /// Advances whenever an operator is declared or a block is made. Needs no lock.
   [[nodiscard]] std::uint64_t tick() const { return tick_.load(std::memory_order_relaxed); }
   std::uint64_t advance() {
     tick_.store(tick() + 1, std::memory_order_relaxed);
     return tick();
   }
 
-  /// Notes an announced access.
+  /// Notes an declared access.
   void use(Page& page);
 
   /// If a page that had long been idle has just been used, the tick of its use before that.

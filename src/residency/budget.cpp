@@ -25,7 +25,7 @@ Bytes machine_budget(Bytes held, Bytes available) {
   return std::max(total - std::min(total, margin), kLeastMachineBudget);
 }
 
-Bytes card_budget(Bytes held, Bytes available) {
+Bytes gpu_budget(Bytes held, Bytes available) {
   return std::max(machine_budget(held, available), beyond(held + available, kGiB));
 }
 
@@ -33,8 +33,8 @@ Bytes card_budget(Bytes held, Bytes available) {
 /// an idle one costs it nothing. Each claims before it reads, so two never both count on one page.
 Bytes Budget::read(Bytes held, Bytes need) {
   growth_ = 0;
-  if (is_card_)
-    return std::min(fixed_.value_or(SIZE_MAX), card_budget(held, available_(held)));
+  if (is_gpu_)
+    return std::min(fixed_.value_or(SIZE_MAX), gpu_budget(held, available_(held)));
   if (neighbours_ != nullptr)
     neighbours_->claim(fixed_ ? std::nullopt : std::optional(held + need));
   if (fixed_)

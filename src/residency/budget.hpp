@@ -15,10 +15,10 @@ void check_budget(std::optional<Bytes> budget);
 /// The budget for an arena that holds `held`, on a machine that has `available` besides.
 Bytes machine_budget(Bytes held, Bytes available);
 
-/// The same on a card, where the margin is for libraries and does not grow past 1 GiB.
-Bytes card_budget(Bytes held, Bytes available);
+/// The same on a GPU, where the margin is for libraries and does not grow past 1 GiB.
+Bytes gpu_budget(Bytes held, Bytes available);
 
-/// A fixed limit, or one that follows what the machine can give. A card cannot overcommit, so there
+/// A fixed limit, or one that follows what the machine can give. A GPU cannot overcommit, so there
 /// a fixed limit gives way to what it can give too.
 class Budget {
 public:
@@ -27,9 +27,9 @@ public:
 
   /// `neighbours` may be null, and outlives this. There are at least `least_sharers`, with this
   /// one.
-  Budget(std::optional<Bytes> fixed, Available available, bool is_card,
+  Budget(std::optional<Bytes> fixed, Available available, bool is_gpu,
          Neighbours* neighbours = nullptr, std::size_t least_sharers = 1)
-      : fixed_(fixed), available_(std::move(available)), is_card_(is_card), neighbours_(neighbours),
+      : fixed_(fixed), available_(std::move(available)), is_gpu_(is_gpu), neighbours_(neighbours),
         least_sharers_(least_sharers) {}
 
   [[nodiscard]] std::optional<Bytes> fixed() const { return fixed_; }
@@ -40,13 +40,13 @@ public:
 
   /// Notes pages about to be taken from the system, and says whether it is time to `read` again.
   [[nodiscard]] bool note_growth(Bytes size) {
-    return (!fixed_ || is_card_) && (growth_ += size) >= 64 * kMiB;
+    return (!fixed_ || is_gpu_) && (growth_ += size) >= 64 * kMiB;
   }
 
 private:
   std::optional<Bytes> fixed_;
   Available available_;
-  bool is_card_;
+  bool is_gpu_;
   Neighbours* neighbours_;
   std::size_t least_sharers_;
   Bytes growth_ = 0;

@@ -133,7 +133,7 @@ std::span<Transfer> DiskTier::write_out(std::span<Transfer> run) {
   return {};
 }
 
-/// After a page's copy has been read. What is known to be wrong must not be read unannounced
+/// After a page's copy has been read. What is known to be wrong must not be read undeclared
 /// either.
 bool DiskTier::check(Transfer& page, Address read_into) {
   if (!page.copy.has_fingerprint)
@@ -207,7 +207,7 @@ void DiskTier::restore(std::span<Transfer> run) {
   for (Transfer* const each : sound) {
     Transfer& page = *each;
     page.traffic = page.range.size();
-    const bool changed = merge_strays(page.range, page.frame);
+    const bool changed = merge_faulted_in(page.range, page.frame);
     page.done = pages_.replace(page.range, page.frame) ||
                 file_.fail("moving a page (see vm.max_map_count)");
     if (!page.done)
@@ -221,7 +221,7 @@ void DiskTier::restore(std::span<Transfer> run) {
 
 /// Copies what was written to a frozen spilled page over the file's bytes at `into`. If the
 /// program has closed `pagemap`, any system page might have been.
-bool DiskTier::merge_strays(AddressRange page, Address into) const {
+bool DiskTier::merge_faulted_in(AddressRange page, Address into) const {
   const auto presence = inspector_.inspect(page);
   const Bytes size = system_page_size();
   bool changed = false;
@@ -250,7 +250,7 @@ void DiskTier::share(Transfer& page, bool is_resident) {
   const Freeze freeze({&page, 1}, file_);
   if (!freeze)
     return;
-  if (buffer && !merge_strays(page.range, bytes) && file_.is_private(page.copy.slot)) {
+  if (buffer && !merge_faulted_in(page.range, bytes) && file_.is_private(page.copy.slot)) {
     page.is_to_share = true;
     return swap_for_file(page);
   }
@@ -291,7 +291,7 @@ void DiskTier::hand_back(Transfer& page, bool keeps_bytes) {
 }
 
 /// The private slots are kept out of the page cache, so the first touch of one is a major fault.
-bool DiskTier::may_have_strays() {
+bool DiskTier::may_have_faulted_in() {
   rusage usage{};
   ::getrusage(RUSAGE_SELF, &usage);
   const bool has_faulted = std::exchange(major_faults_, usage.ru_majflt) != usage.ru_majflt;
@@ -300,12 +300,12 @@ bool DiskTier::may_have_strays() {
   return has_faulted;
 }
 
-Strays DiskTier::find_strays(AddressRange range) const {
-  return inspector_.count(range).value_or(Strays{});
+FaultedIn DiskTier::find_faulted_in(AddressRange range) const {
+  return inspector_.count(range).value_or(FaultedIn{});
 }
 
-void DiskTier::drop_strays(Transfer& page) {
-  if (find_strays(page.range).written != 0)
+void DiskTier::drop_faulted_in(Transfer& page) {
+  if (find_faulted_in(page.range).written != 0)
     return share(page, false);
   // The kernel pages out only what no other process maps, of a file that this user may write.
   const bool is_ours = page.copy.slot != kNoSlot;

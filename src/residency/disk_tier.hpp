@@ -21,9 +21,9 @@ public:
   void unmap(AddressRange page) override { pages_.release(page); }
   void hand_back(Transfer& page, bool keeps_bytes) override;
 
-  [[nodiscard]] bool may_have_strays() override;
-  [[nodiscard]] Strays find_strays(AddressRange range) const override;
-  void drop_strays(Transfer& page) override;
+  [[nodiscard]] bool may_have_faulted_in() override;
+  [[nodiscard]] FaultedIn find_faulted_in(AddressRange range) const override;
+  void drop_faulted_in(Transfer& page) override;
 
   Bytes before_fork() override;
   void after_fork() override;
@@ -43,7 +43,7 @@ private:
   [[nodiscard]] bool check(Transfer& page, Address read_into);
   [[nodiscard]] bool write_through_buffer(Transfer& page);
   void swap_for_file(Transfer& page);
-  [[nodiscard]] bool merge_strays(AddressRange page, Address into) const;
+  [[nodiscard]] bool merge_faulted_in(AddressRange page, Address into) const;
   [[nodiscard]] bool drop_if_unwritten(AddressRange page) const;
   void drop_copy(Copy& copy);
 

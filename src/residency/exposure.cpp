@@ -1,6 +1,6 @@
 // What an arena does when a block's address leaves the framework.
 
-#include "residency/ladder.hpp"
+#include "residency/retry.hpp"
 #include "residency/visit.hpp"
 
 namespace elbowroom {
@@ -28,7 +28,7 @@ void Arena::expose(AddressRange span, Exposure exposure, bool is_about_to_be_use
   if (block == nullptr || (!block->adopted_pages && !block->range.contains(span.begin)))
     return;
   note_exposure(*block, span);
-  if (is_card()) {
+  if (is_gpu()) {
     const SpillTier* const tier = allocator_.pager().mover().tier();
     if (exposure == Exposure::kAlias || ledger_.freezes != 0 ||
         (tier != nullptr && tier->may_unmap()))
@@ -153,7 +153,7 @@ bool Arena::share_operands(const Operation& operation) {
   });
 }
 
-/// Pages that are spilled already would be protected when their strays are saved.
+/// Pages that are spilled already would be protected when their faulted-in pages are saved.
 void Arena::expect_hidden_pointers(const std::string& cause) {
   {
     const Lock lock(ledger_.mutex);

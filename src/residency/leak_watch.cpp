@@ -12,11 +12,11 @@ namespace {
 constexpr std::uint64_t kSuspectPasses = kPassesInLeak + kPassesToStale;
 
 bool has_leaked(const LeakWatch::Site& site) {
-  return !site.is_bulk && site.pile.most_passes() >= kSuspectPasses && !site.pile.is_bounded();
+  return !site.is_bulk && site.live_count.most_passes() >= kSuspectPasses && !site.live_count.is_bounded();
 }
 
 bool is_leaking(const LeakWatch::Site& site) {
-  return has_leaked(site) && site.pile.passes() >= kSuspectPasses;
+  return has_leaked(site) && site.live_count.passes() >= kSuspectPasses;
 }
 
 } // namespace
@@ -28,7 +28,7 @@ LeakWatch::Tag LeakWatch::note_birth(const Origin& origin, Bytes size) {
       sites_.try_emplace(origin.site, Site{origin.site, origin.line, origin.is_bulk}).first->second;
   ++births_;
   ++site.blocks;
-  site.pile.add(size);
+  site.live_count.add(size);
   return {&site, ++site.passes};
 }
 
@@ -39,14 +39,14 @@ void LeakWatch::note_use(Tag& tag, Bytes size) {
 
 void LeakWatch::excuse(Tag& tag, Bytes size) {
   if (std::exchange(tag.pass, 0) != 0)
-    tag.site->pile.acquit(size);
+    tag.site->live_count.acquit(size);
 }
 
 void LeakWatch::note_death(const Tag& tag, Bytes size, bool were_uses_seen) {
   if (tag.site == nullptr)
     return;
   if (tag.pass != 0)
-    were_uses_seen ? tag.site->pile.remove(size) : tag.site->pile.acquit(size);
+    were_uses_seen ? tag.site->live_count.remove(size) : tag.site->live_count.acquit(size);
   if (--tag.site->blocks == 0 && !has_leaked(*tag.site))
     sites_.erase(std::uint64_t{tag.site->key});
 }
@@ -64,8 +64,8 @@ std::vector<Suspect> LeakWatch::suspects(Bytes peak_live) const {
     if (!has_leaked(site))
       continue;
     Suspect& line = lines.try_emplace(site.line, Suspect{site.line, 0, 0}).first->second;
-    line.bytes += site.pile.most_bytes();
-    line.passes = std::max(line.passes, site.pile.most_passes());
+    line.bytes += site.live_count.most_bytes();
+    line.passes = std::max(line.passes, site.live_count.most_passes());
   }
   std::vector<Suspect> found;
   for (const auto& [line, suspect] : lines)
@@ -85,16 +85,16 @@ std::optional<std::string> LeakWatch::warn(const Site& site, Bytes peak_live, By
   Bytes of_line = 0;
   Bytes of_all = 0;
   for (const auto& [key, other] : sites_) {
-    const Bytes piled = is_leaking(other) ? other.pile.bytes() : 0;
+    const Bytes piled = is_leaking(other) ? other.live_count.bytes() : 0;
     of_all += piled;
     of_line += other.line == site.line ? piled : 0;
   }
   if (!is_significant(of_line, peak_live))
     return std::nullopt;
   next_look_ = UINT64_MAX;
-  const Bytes each = of_all / site.pile.passes();
+  const Bytes each = of_all / site.live_count.passes();
   return site.line->brief() + " seems to leak: " + format_size(of_line) + " from its last " +
-         std::to_string(site.pile.passes()) +
+         std::to_string(site.live_count.passes()) +
          " steps is still held, and has not been read again. At " + format_size(each) +
          " a step, about " + std::to_string(room / each) +
          " steps are left before the spill file is full";

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "residency/host_language.hpp"
-#include "residency/pile.hpp"
+#include "residency/live_count.hpp"
 
 #include <optional>
 #include <unordered_map>
@@ -28,7 +28,7 @@ public:
     bool is_bulk;
     std::uint64_t passes = 0;
     std::uint64_t blocks = 0;
-    Pile pile{};
+    LiveCount live_count{};
     std::uint64_t next_alert = kPassesInLeak + 1;
   };
 
@@ -44,7 +44,7 @@ public:
   /// The block is no leak, or its uses cannot be seen.
   static void excuse(Tag& tag, Bytes size);
 
-  /// `were_uses_seen` is false if operators have not been announcing their operands.
+  /// `were_uses_seen` is false if operators have not been declaring their operands.
   void note_death(const Tag& tag, Bytes size, bool were_uses_seen);
 
   /// True when the site has nearly enough live blocks to be a leak, and each time that they double.

@@ -27,7 +27,7 @@ struct Statistics {
   Bytes dropped = 0;    ///< pages that are dropped now
   Bytes adopted = 0;
   Bytes lent = 0; ///< counted among the pages held, and held by others
-  Bytes peak_strays = 0;
+  Bytes peak_faulted_in = 0;
   std::uint64_t smaller_workspaces = 0;
   std::uint64_t collections = 0;
   std::chrono::nanoseconds stalled{};
@@ -95,10 +95,10 @@ struct Ledger {
   trace::DeviceId device = trace::Recorder::kHost;
   /// Null on the host, where an operator's work is done when it returns.
   WorkOrder* order = nullptr;
-  /// Whether kernels that nobody announced may be using any page. Never on the host.
-  bool expects_strangers = false;
+  /// Whether kernels that nobody declared may be using any page. Never on the host.
+  bool is_conservative = false;
   /// A clause. Empty if that holds only until the next operator.
-  std::string why_strangers;
+  std::string why_untracked;
   /// Above zero while a graph is captured.
   int freezes = 0;
   Bytes limit = 0;

@@ -86,13 +86,13 @@ void MappedWindow::unmap(Lock& lock, SharedPages& shared) {
     others_ = last_measure_;
   ledger_.totals.spilled += first_time;
   if (before > last_measure_ + kPageSize)
-    pager_.announce_spilling();
+    pager_.report_spilling();
 }
 
 void MappedWindow::note_found(Bytes size) {
   Statistics& totals = ledger_.totals;
   ledger_.faulted_in += beyond(size, std::exchange(found_, size));
-  totals.peak_strays = std::max(totals.peak_strays, size);
+  totals.peak_faulted_in = std::max(totals.peak_faulted_in, size);
   totals.peak_reserved =
       std::max(totals.peak_reserved, std::min(ledger_.limit, ledger_.in_use() + size));
 }

@@ -37,7 +37,7 @@ void Mover::carry(Lock& lock, const Run& run, std::span<Transfer> transfers, Pag
   for (std::size_t index = 0; index < run.size(); ++index) {
     run[index]->state = state;
     transfers[index].is_contested =
-        ledger_.expects_strangers || run[index]->exposure != Exposure::kNone;
+        ledger_.is_conservative || run[index]->exposure != Exposure::kNone;
   }
   const auto start = std::chrono::steady_clock::now();
   if (transfers_++ == 0)
@@ -80,11 +80,11 @@ bool Mover::evict(Lock& lock, const Run& run) {
     transfers.push_back(transfer_of(*page));
     transfers.back().is_to_share = ledger_.hides_pointers;
     // A page that others may be reading must not become inaccessible, as it would to be moved.
-    // On a card none may be.
+    // On a GPU none may be.
     if ((page->exposure == Exposure::kNone && !page->is_inherited && !page->is_shared &&
          !ledger_.hides_pointers) ||
         ledger_.order != nullptr)
-      transfers.back().frame = ledger_.heap.cache().take_spot().value_or(0);
+      transfers.back().frame = ledger_.heap.cache().take_staging().value_or(0);
   }
   leaving_ += size_of(run);
   carry(lock, run, transfers, PageState::kLeaving, [&](auto pages) { tier_->evict(pages); });
@@ -105,7 +105,7 @@ void Mover::finish_eviction(Page& page, const Transfer& transfer) {
   if (transfer.frame_is_backed)
     cache.keep(transfer.frame);
   else if (transfer.frame != 0)
-    cache.return_spot(transfer.frame);
+    cache.return_staging(transfer.frame);
 
   if (page.kind == MemoryKind::kOffLimits) {
     page.state = PageState::kOffLimits;
@@ -161,17 +161,17 @@ void Mover::finish_restore(Page& page, const Transfer& transfer) {
     return;
   }
   if (transfer.frame != 0) {
-    cache.return_spot(transfer.frame);
+    cache.return_staging(transfer.frame);
     cache.count_departure(kPageSize - page.range.size());
   }
   ledger_.totals.on_disk -= page.range.size();
   become_resident(page);
 }
 
-bool Mover::drop_strays(Lock& lock, Page& page) {
+bool Mover::drop_faulted_in(Lock& lock, Page& page) {
   Transfer transfer = transfer_of(page);
   carry(lock, {&page}, {&transfer, 1}, PageState::kTrimming,
-        [&](auto pages) { tier_->drop_strays(pages.front()); });
+        [&](auto pages) { tier_->drop_faulted_in(pages.front()); });
   ledger_.totals.spilled += transfer.traffic;
   page.state = PageState::kSpilled;
   return transfer.done;

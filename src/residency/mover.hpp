@@ -24,7 +24,7 @@ public:
   bool restore(Lock& lock, const Run& run);
 
   /// The page is spilled.
-  [[nodiscard]] bool drop_strays(Lock& lock, Page& page);
+  [[nodiscard]] bool drop_faulted_in(Lock& lock, Page& page);
 
   /// The page is resident or spilled, and no system call is using it. It stays which it is. False
   /// if it may still be protected or replaced later.

@@ -164,8 +164,8 @@ std::optional<Pager::Job> Pager::demanded_job() {
 
 std::optional<Pager::Job> Pager::planned_job() {
   const auto now = Clock::now();
-  // Among strangers a transfer holds the program up, so one that may not be needed is not made.
-  if (is_paused() || now >= plan_until_ || ledger_.expects_strangers)
+  // Among untracked kernels a transfer holds the program up, so one that may not be needed is not made.
+  if (is_paused() || now >= plan_until_ || ledger_.is_conservative)
     return std::nullopt;
   if (!planner_.is_current() && now >= next_plan_)
     replan();
@@ -204,7 +204,7 @@ std::optional<Pager::Job> Pager::take_run(Planner::Tasks& tasks, PageState state
 
 bool Pager::is_delicate(const Page& page) const {
   return !page.is_shared &&
-         (page.exposure != Exposure::kNone || ledger_.expects_strangers || ledger_.hides_pointers);
+         (page.exposure != Exposure::kNone || ledger_.is_conservative || ledger_.hides_pointers);
 }
 
 void Pager::replan() {
@@ -226,31 +226,31 @@ void Pager::perform(Lock& lock, const Job& job) {
   const bool done = job.is_eviction ? mover_.evict(lock, job.run) : mover_.restore(lock, job.run);
   delicate_jobs_ -= delicate;
 
-  announce_spilling();
-  if (has_spilled_ && !ledger_.why_strangers.empty() && !std::exchange(has_named_strangers_, true))
-    notify_("the card waits for each spill, since " + ledger_.why_strangers);
+  report_spilling();
+  if (has_spilled_ && !ledger_.why_untracked.empty() && !std::exchange(has_named_untracked_, true))
+    notify_("the GPU waits for each spill, since " + ledger_.why_untracked);
   if (any_is_damaged(job.run))
-    return announce_damage();
+    return report_damage();
   if (done || (job.is_eviction && mover_.discard_spare_copies()))
     return;
   (job.is_eviction ? cannot_write_ : cannot_read_) = true;
-  announce_trouble();
+  report_trouble();
 }
 
-void Pager::announce_trouble() {
+void Pager::report_trouble() {
   if (const std::string trouble = mover_.tier()->trouble();
       !trouble.empty() && !std::exchange(has_warned_, true))
     notify_(trouble + "; nothing is lost");
 }
 
-void Pager::announce_damage() {
+void Pager::report_damage() {
   if (!std::exchange(has_named_damage_, true))
     notify_(
         "part of the spill file does not read as it was written, so check the disk (spilling to " +
         mover_.tier()->location() + "). Using a tensor that lay there is an error");
 }
 
-void Pager::announce_spilling() {
+void Pager::report_spilling() {
   if (ledger_.totals.on_disk > 0 && !std::exchange(has_spilled_, true))
     notify_("the budget of " + format_size(ledger_.limit) + " is full; spilling to " +
             mover_.tier()->location());

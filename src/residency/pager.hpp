@@ -13,7 +13,7 @@ namespace elbowroom {
 ///
 /// A system call fails on a protected page where a thread would wait. So a page whose address may
 /// have left unseen is moved only while the program is inside an operator or an allocation.
-/// The same goes for a page that a kernel may use unannounced, once all queued work is done.
+/// The same goes for a page that a kernel may use undeclared, once all queued work is done.
 class Pager {
 public:
   using Notify = std::function<void(const std::string&)>;
@@ -43,9 +43,9 @@ public:
   void evict_everything(Lock& lock);
 
   /// Tells the user, the first time that anything is spilled, and the first time that it fails.
-  void announce_spilling();
-  void announce_trouble();
-  void announce_damage();
+  void report_spilling();
+  void report_trouble();
+  void report_damage();
 
   /// Tells the threads that the outlook has changed.
   void nudge();
@@ -105,7 +105,7 @@ private:
   bool cannot_read_ = false;
   bool has_spilled_ = false;
   bool has_dropped_ = false;
-  bool has_named_strangers_ = false;
+  bool has_named_untracked_ = false;
   bool has_warned_ = false;
   bool has_named_damage_ = false;
   bool stopping_ = false;

@@ -17,11 +17,11 @@ struct PinnedSize {
   Bytes peak = 0;
 };
 
-/// Pages of pinned host memory that a card can copy to. They are kept once made, since one takes
+/// Pages of pinned host memory that a GPU can copy to. They are kept once made, since one takes
 /// 230 µs to make and 170 to fill. Thread-safe.
 class PinnedPool {
 public:
-  /// Only with `is_mappable` can its pages stand in at a card's addresses.
+  /// Only with `is_mappable` can its pages stand in at a GPU's addresses.
   PinnedPool(cuda::Context& context, cuda::Streams& streams, bool is_mappable,
              HostAllowance allowance);
   PinnedPool(const PinnedPool&) = delete;

@@ -72,14 +72,14 @@ void PinnedTier::discard(Slot slot) {
     file_->discard(place.in_file);
 }
 
-bool PinnedTier::copy_through_file(Transfer& page, Address on_card, Slot slot, bool is_out) {
+bool PinnedTier::copy_through_file(Transfer& page, Address on_gpu, Slot slot, bool is_out) {
   const std::lock_guard lock(staging_mutex_);
   if (staging_ == nullptr && !CUDA_TRY(context_, cuMemHostAlloc, &staging_, kPageSize, 0))
     return fail(context_.trouble());
   const Address staging = address_of(staging_);
   const SpillFile::Piece piece{SpillSlots::offset_of(slot),
                                AddressRange::sized(staging, kPageSize)};
-  if (is_out && !copier_.copy({staging, on_card}))
+  if (is_out && !copier_.copy({staging, on_gpu}))
     return fail(context_.trouble());
   if (!file_->is_open() || !(is_out ? file_->write({&piece, 1}) : file_->read({&piece, 1})))
     return fail(file_->trouble());
@@ -91,7 +91,7 @@ bool PinnedTier::copy_through_file(Transfer& page, Address on_card, Slot slot, b
   page.is_damaged = verdict == SpillFile::Verdict::kDamaged;
   if (verdict != SpillFile::Verdict::kRight)
     return fail(file_->trouble());
-  return copier_.copy({on_card, staging}) || fail(context_.trouble());
+  return copier_.copy({on_gpu, staging}) || fail(context_.trouble());
 }
 
 bool PinnedTier::copy(std::span<Transfer* const> pages, bool is_out) {
@@ -103,50 +103,50 @@ bool PinnedTier::copy(std::span<Transfer* const> pages, bool is_out) {
     const Place place = place_of(page->copy.slot);
     if (place.is_lost)
       return fail("the driver could neither copy a page nor put it back");
-    const Address on_card = is_out && !page->is_contested ? page->range.begin : page->frame;
+    const Address on_gpu = is_out && !page->is_contested ? page->range.begin : page->frame;
     if (place.pinned != 0)
-      copies.push_back({is_out ? place.pinned : on_card, is_out ? on_card : place.pinned});
-    else if (!copy_through_file(*page, on_card, place.in_file, is_out))
+      copies.push_back({is_out ? place.pinned : on_gpu, is_out ? on_gpu : place.pinned});
+    else if (!copy_through_file(*page, on_gpu, place.in_file, is_out))
       return false;
   }
   return copier_.copy(copies) || fail(context_.trouble());
 }
 
 /// True as well if the slot is not one that can stand in.
-bool PinnedTier::stand_in(Address page, Slot slot) {
+bool PinnedTier::map_copy(Address page, Slot slot) {
   const Place place = place_of(slot);
   return place.pinned == 0 || place.is_lost || !is_mappable_ ||
-         pages_.lodge(page, *pool_.mappable(), place.pinned);
+         pages_.map_foreign(page, *pool_.mappable(), place.pinned);
 }
 
 /// If the driver maps neither the copy nor the original again, the copy alone has to do.
 bool PinnedTier::swap_out(Transfer& page) {
   if (!page.is_contested && !pages_.move(page.range.begin, page.frame))
     return fail(context_.trouble());
-  if (stand_in(page.range.begin, page.copy.slot))
+  if (map_copy(page.range.begin, page.copy.slot))
     return true;
   fail(context_.trouble());
   return !pages_.move(page.frame, page.range.begin);
 }
 
 bool PinnedTier::swap_in(Transfer& page) {
-  if (!pages_.dislodge(page.range.begin))
+  if (!pages_.unmap_foreign(page.range.begin))
     return fail(context_.trouble());
   if (pages_.move(page.frame, page.range.begin))
     return true;
   fail(context_.trouble());
-  (void)stand_in(page.range.begin, page.copy.slot);
+  (void)map_copy(page.range.begin, page.copy.slot);
   return false;
 }
 
 bool PinnedTier::withdraw(const Transfer& page, bool is_out) {
   return !page.is_contested ||
          (is_out ? pages_.move_within_reach(page.range.begin, page.frame)
-                 : pages_.dislodge(page.range.begin)) ||
+                 : pages_.unmap_foreign(page.range.begin)) ||
          fail(context_.trouble());
 }
 
-/// After a copy out has failed. If this fails too the card is as good as dead, and the page counts
+/// After a copy out has failed. If this fails too the GPU is as good as dead, and the page counts
 /// as spilled so that no operator is ever given it.
 bool PinnedTier::put_back(const Transfer& page) {
   if (!page.is_contested || pages_.move(page.frame, page.range.begin))
@@ -188,7 +188,7 @@ void PinnedTier::restore(std::span<Transfer> run) {
       page->traffic = kPageSize;
       discard(std::exchange(page->copy, {}).slot);
     } else if (!is_copied && page->is_contested) {
-      (void)stand_in(page->range.begin, page->copy.slot);
+      (void)map_copy(page->range.begin, page->copy.slot);
     }
   }
 }

@@ -6,7 +6,7 @@
 
 namespace elbowroom {
 
-/// Keeps a card's pages in pinned host memory and, past that, in a file if one is named.
+/// Keeps a GPU's pages in pinned host memory and, past that, in a file if one is named.
 ///
 /// A page in mappable host memory stays at its address, where kernels reach it over the bus. Any
 /// other leaves its address unmapped. The driver cannot replace a mapping in one step, so no work
@@ -62,8 +62,8 @@ private:
   [[nodiscard]] Slot claim();
   [[nodiscard]] Place place_of(Slot slot) const;
   [[nodiscard]] bool copy(std::span<Transfer* const> pages, bool is_out);
-  [[nodiscard]] bool copy_through_file(Transfer& page, Address on_card, Slot slot, bool is_out);
-  [[nodiscard]] bool stand_in(Address page, Slot slot);
+  [[nodiscard]] bool copy_through_file(Transfer& page, Address on_gpu, Slot slot, bool is_out);
+  [[nodiscard]] bool map_copy(Address page, Slot slot);
   [[nodiscard]] bool withdraw(const Transfer& page, bool is_out);
   [[nodiscard]] bool put_back(const Transfer& page);
   [[nodiscard]] bool swap_out(Transfer& page);
@@ -79,7 +79,7 @@ private:
   std::optional<SpillFile> file_;
 
   std::mutex staging_mutex_;
-  void* staging_ = nullptr; ///< one pinned page, between the card and the file
+  void* staging_ = nullptr; ///< one pinned page, between the GPU and the file
 
   mutable std::mutex mutex_;
   std::vector<Place> places_; ///< slot 1 is first

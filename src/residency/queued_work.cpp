@@ -1,4 +1,4 @@
-// What an arena on a card does about work that has yet to run: its own operators', strangers' and
+// What an arena on a GPU does about work that has yet to run: its own operators', untracked kernels' and
 // a graph's.
 
 #include "residency/arena.hpp"
@@ -8,7 +8,7 @@
 namespace elbowroom {
 
 Address Arena::allocate_on(ThreadState& thread, Bytes size, void* stream) {
-  thread.lane = ledger_.order->lane_of(stream);
+  thread.stream_id = ledger_.order->id_of(stream);
   return allocate_slowly(thread, size);
 }
 
@@ -46,23 +46,23 @@ void Arena::add_operands(ThreadState& thread, std::span<const Operand> operands)
 }
 
 /// Asking for the stream may start a device that the operator has not touched.
-Lane Arena::current_lane(const ThreadState& thread) const {
-  return thread.operands.empty() && thread.lane == kNoLane
-             ? kNoLane
-             : ledger_.order->lane_of(allocator_.settings().current_stream());
+StreamId Arena::current_stream_id(const ThreadState& thread) const {
+  return thread.operands.empty() && thread.stream_id == kNoStream
+             ? kNoStream
+             : ledger_.order->id_of(allocator_.settings().current_stream());
 }
 
-/// `lane` is `kNoLane` if uses are not being told apart.
-void Arena::note_queued_work(ThreadState& thread, Lane lane) {
+/// `stream_id` is `kNoStream` if uses are not being told apart.
+void Arena::note_queued_work(ThreadState& thread, StreamId stream_id) {
   WorkOrder& order = *ledger_.order;
-  const bool is_followed = lane != kNoLane && ledger_.freezes == 0;
+  const bool is_followed = stream_id != kNoStream && ledger_.freezes == 0;
   for (const Operand& result : thread.results) {
     Block* const block = may_hold(result) ? ledger_.table.find(result.span) : nullptr;
     if (block == nullptr || block->anchor != Anchor::kUntilNamed)
       continue;
     set_anchor(ledger_, *block, Anchor::kNone);
     if (is_followed)
-      order.note_use(block->range, lane);
+      order.note_use(block->range, stream_id);
   }
   if (!is_followed) {
     if (!thread.operands.empty() || !thread.results.empty())
@@ -70,8 +70,8 @@ void Arena::note_queued_work(ThreadState& thread, Lane lane) {
     return;
   }
   for (const Operand& operand : thread.operands)
-    order.note_use(operand.span, lane);
-  order.mark(lane);
+    order.note_use(operand.span, stream_id);
+  order.mark(stream_id);
 }
 
 void Arena::note_smaller_workspace(const Operation& operation) {
@@ -80,7 +80,7 @@ void Arena::note_smaller_workspace(const Operation& operation) {
     return;
   squeezed_.emplace_back(operation.name());
   allocator_.settings().notify(squeezed_.back() + " goes on with a smaller workspace on " +
-                               allocator_.settings().card + ", which may change its last bits");
+                               allocator_.settings().gpu + ", which may change its last bits");
 }
 
 std::vector<std::string> Arena::squeezed_operators() {
@@ -88,17 +88,17 @@ std::vector<std::string> Arena::squeezed_operators() {
   return squeezed_;
 }
 
-/// Transfers that are under way took no account of strangers.
-void Arena::begin_doubt(Lock& lock) {
-  if (std::exchange(ledger_.expects_strangers, true))
+/// Transfers that are under way took no account of untracked kernels.
+void Arena::enter_conservative_mode(Lock& lock) {
+  if (std::exchange(ledger_.is_conservative, true))
     return;
   allocator_.pager().pause(lock);
   allocator_.pager().resume();
 }
 
-void Arena::end_passing_doubt() {
-  if (ledger_.expects_strangers && ledger_.why_strangers.empty()) {
-    ledger_.expects_strangers = false;
+void Arena::leave_conservative_mode() {
+  if (ledger_.is_conservative && ledger_.why_untracked.empty()) {
+    ledger_.is_conservative = false;
     ledger_.order->note_unknown_work();
   }
 }
@@ -117,13 +117,13 @@ Bytes Arena::recall(Lock& lock, const std::function<bool(const Page&)>& is_wante
              : size;
 }
 
-void Arena::expect_strangers(Lock& lock, const std::string& cause) {
-  if (!ledger_.why_strangers.empty())
+void Arena::expect_untracked(Lock& lock, const std::string& cause) {
+  if (!ledger_.why_untracked.empty())
     return;
-  ledger_.why_strangers = cause;
+  ledger_.why_untracked = cause;
   ledger_.keeps_recipes = false;
   allocator_.pager().dropper().pause();
-  begin_doubt(lock);
+  enter_conservative_mode(lock);
   SpillTier* const tier = allocator_.pager().mover().tier();
   if (tier == nullptr || !tier->may_unmap())
     return;
@@ -131,14 +131,14 @@ void Arena::expect_strangers(Lock& lock, const std::string& cause) {
   if (const Bytes out =
           recall(lock, [&](const Page& page) { return tier->is_unmapped(page.range); }))
     allocator_.settings().notify(
-        cause + ", and " + format_size(out) + " of " + allocator_.settings().card +
+        cause + ", and " + format_size(out) + " of " + allocator_.settings().gpu +
         " is spilled where no kernel can reach it. One that tries will end in an illegal memory "
         "access; raise --budget if that happens");
 }
 
-void Arena::expect_strangers(const std::string& cause) {
+void Arena::expect_untracked(const std::string& cause) {
   Visit visit(ledger_, allocator_.pager());
-  expect_strangers(visit.lock, cause);
+  expect_untracked(visit.lock, cause);
 }
 
 void Arena::recall_dropped() {
@@ -148,8 +148,8 @@ void Arena::recall_dropped() {
   const Lock lock(ledger_.mutex);
   const Bytes out = ledger_.totals.dropped;
   allocator_.settings().notify(
-      "nothing more is recomputed on " + allocator_.settings().card + ", since " +
-      ledger_.why_strangers +
+      "nothing more is recomputed on " + allocator_.settings().gpu + ", since " +
+      ledger_.why_untracked +
       (out == 0 ? ""
                 : ". " + format_size(out) +
                       " is dropped where no kernel can reach it, and one that tries will end in "
@@ -161,7 +161,7 @@ void Arena::freeze(bool may_wait) {
   const bool may_move = may_wait && ledger_.freezes == 0;
   // Without leave to wait, it is frozen already for what follows.
   ledger_.freezes += may_move ? 0 : 1;
-  expect_strangers(visit.lock, kGraphsAreStrangers);
+  expect_untracked(visit.lock, kGraphsAreUntracked);
   // Nothing says what the graph will use, or how much it will make. If not all fits, each gets
   // half.
   if (may_move && recall(visit.lock, [](const Page&) { return true; }) != 0)

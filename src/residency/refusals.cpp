@@ -26,7 +26,7 @@ Shortage Allocator::measure_shortage(const Pins& pins, Bytes request) {
       .dropped = ledger_.totals.dropped,
       .locked = ledger_.order == nullptr && pager_.mover().tier() != nullptr ? ledger_.anchored : 0,
       .least = std::max(pins.worst_case() + more + ledger_.immovable(), ledger_.limit + kPageSize),
-      .card = settings_.card};
+      .gpu = settings_.gpu};
   if (any_is_damaged(pins.pages())) {
     shortage.cause = Shortage::Cause::kDamaged;
     return shortage;

@@ -16,9 +16,9 @@ std::string size_row(const std::string& label, Bytes size) {
 
 std::string Shortage::headline(const std::string& subject) const {
   const std::string limit =
-      (budget_follows_machine ? (card.empty() ? "the machine" : card) + " can spare "
-       : card.empty()         ? "the budget is "
-                              : "the budget of " + card + " is ") +
+      (budget_follows_machine ? (gpu.empty() ? "the machine" : gpu) + " can spare "
+       : gpu.empty()         ? "the budget is "
+                              : "the budget of " + gpu + " is ") +
       format_size(budget);
   const std::string needs = subject + " needs " + format_size(least);
   switch (cause) {
@@ -34,7 +34,7 @@ std::string Shortage::headline(const std::string& subject) const {
   case Cause::kDamaged:
     return subject + " needs memory that was spilled, and the disk has damaged it.";
   case Cause::kCapturing:
-    return subject + " needs memory moved on " + card + " while a CUDA graph is being captured, " +
+    return subject + " needs memory moved on " + gpu + " while a CUDA graph is being captured, " +
            "and " + limit + ".";
   case Cause::kSystem:
     break;
@@ -49,7 +49,7 @@ std::string Shortage::describe(const std::string& subject) const {
            "\nOther tensors are still right. Check the disk, or choose another with --spill-dir.";
   // Libraries that retry with a smaller batch look for these words.
   const std::string table =
-      (card.empty() ? "" : "CUDA out of memory. ") + headline(subject) + "\n" +
+      (gpu.empty() ? "" : "CUDA out of memory. ") + headline(subject) + "\n" +
       size_row("its operands", operands) + size_row("its results and temporaries", made) +
       size_row("what it asked for next", request) + size_row("other tensors in memory", others) +
       size_row("of those, locked in place", std::min(locked, others)) +
@@ -65,7 +65,7 @@ std::string Shortage::describe(const std::string& subject) const {
     return table + raise + " to get past this point, or allow spilling.";
   case Cause::kSpillFailed:
     return table + raise +
-           (card.empty() ? ", or give the spill file more room (--spill-dir, --spill-limit)."
+           (gpu.empty() ? ", or give the spill file more room (--spill-dir, --spill-limit)."
                          : ", or give spills more room (--budget cpu=SIZE, --spill-dir).");
   case Cause::kCapturing:
     return table + "A graph's tensors, and all that it makes, must fit at once: raise --budget, " +
@@ -74,8 +74,8 @@ std::string Shortage::describe(const std::string& subject) const {
   case Cause::kSystem:
     break;
   }
-  if (!card.empty())
-    return table + "Check with nvidia-smi what else is using the card.";
+  if (!gpu.empty())
+    return table + "Check with nvidia-smi what else is using the GPU.";
   return table + "Check `ulimit -v`, `ulimit -d` and vm.max_map_count.";
 }
 

@@ -30,7 +30,7 @@ struct Shortage {
   Bytes locked = 0; ///< of `others`: what cannot move, since its address has left
   Bytes least = 0;  ///< the budget that gets this far, wherever its blocks fall on pages
   std::string trouble{};
-  std::string card{}; ///< its name; empty on the host
+  std::string gpu{}; ///< its name; empty on the host
   bool recomputes = false;
 
   /// Whether the operator would not fit even if no other tensor were live. Unless it

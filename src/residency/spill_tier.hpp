@@ -33,7 +33,7 @@ struct Transfer {
   Address frame = 0;
   /// For adopted memory, which must be looked at before it is first replaced.
   std::optional<MemoryKind> adopted{};
-  /// On a card: another thread may launch a kernel on the page meanwhile.
+  /// On a GPU: another thread may launch a kernel on the page meanwhile.
   bool is_contested = false;
   /// See `SharedPages`. Such a page has no `copy`, and needs no `frame`.
   bool is_shared = false;
@@ -78,11 +78,11 @@ public:
   virtual void hand_back(Transfer& /*page*/, bool /*keeps_bytes*/) {}
 
   /// Cheap, and false when no spilled page can have been touched since it was last asked.
-  [[nodiscard]] virtual bool may_have_strays() { return false; }
-  [[nodiscard]] virtual Strays find_strays(AddressRange /*range*/) const { return {}; }
+  [[nodiscard]] virtual bool may_have_faulted_in() { return false; }
+  [[nodiscard]] virtual FaultedIn find_faulted_in(AddressRange /*range*/) const { return {}; }
 
-  /// Gives a spilled page's strays back to the system. One that was written becomes shared.
-  virtual void drop_strays(Transfer& /*page*/) {}
+  /// Gives a spilled page's faulted-in pages back to the system. One that was written becomes shared.
+  virtual void drop_faulted_in(Transfer& /*page*/) {}
 
   /// Around a fork, in the parent, with no transfer under way. The first returns how much it has
   /// had to copy in memory for the child.

@@ -56,7 +56,7 @@ struct ThreadState {
   Origin origin;
   std::uint32_t blocks_made = 0;
   /// Whether the arena knows that the operator is running, and whether it holds pins. One that
-  /// cannot run short troubles with neither on the host, and on a card only with the first.
+  /// cannot run short troubles with neither on the host, and on a GPU only with the first.
   bool is_admitted = false;
   bool has_pins = false;
   /// Whether it is waiting for its pinned pages, and so has pointers to them.
@@ -66,7 +66,7 @@ struct ThreadState {
   std::vector<Operand> operands;
   std::vector<Operand> results;
   /// Of the stream that it last allocated on.
-  Lane lane = kNoLane;
+  StreamId stream_id = kNoStream;
   Pins pins;
   std::optional<Shortage> shortage;
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "residency/ladder.hpp"
+#include "residency/retry.hpp"
 
 #include <unordered_map>
 

@@ -62,7 +62,7 @@ enum class Birth : std::uint8_t {
   kAllocated,
   kAdopted, ///< made by another allocator, and first used here
   kEarlier, ///< alive when the trace began
-  kArray,   ///< by a library that announces no use
+  kArray,   ///< by a library that declares no use
 };
 
 enum class Holding : std::uint8_t {

@@ -26,30 +26,30 @@ protected:
   }
 
   bool evict(Transfer& transfer) {
-    transfer = again(transfer, transfer.adopted || transfer.is_shared ? 0 : spot);
+    transfer = again(transfer, transfer.adopted || transfer.is_shared ? 0 : staged);
     tier.evict({&transfer, 1});
     if (transfer.frame_is_backed)
-      pages.release(page_at(spot));
+      pages.release(page_at(staged));
     return transfer.done;
   }
 
   bool restore(Transfer& transfer) {
-    EXPECT_TRUE(pages.back(page_at(spot)));
-    transfer = again(transfer, transfer.copy.slot == kNoSlot ? 0 : spot);
+    EXPECT_TRUE(pages.back(page_at(staged)));
+    transfer = again(transfer, transfer.copy.slot == kNoSlot ? 0 : staged);
     tier.restore({&transfer, 1});
     return transfer.done;
   }
 
-  bool drop_strays() {
+  bool drop_faulted_in() {
     page = again(page, 0);
-    tier.drop_strays(page);
+    tier.drop_faulted_in(page);
     return page.done;
   }
 
   /// Spills `count` more pages, and returns how many it could.
   int fill_file(int count) {
     for (int index = 0; index < count; ++index) {
-      Transfer other{page_at(spot + ++others * kPageSize), {}};
+      Transfer other{page_at(staged + ++others * kPageSize), {}};
       EXPECT_TRUE(pages.back(other.range));
       fill(other.range, 99);
       if (!evict(other)) {
@@ -65,12 +65,12 @@ protected:
   HostPages pages{features};
   DiskTier tier{pages, features, {.folder = find_spill_folder({}), .limit = 4 * kPageSize}};
   Address base = pages.reserve(kGiB).value_or(AddressRange{}).begin;
-  Address spot = base + 8 * kPageSize;
+  Address staged = base + 8 * kPageSize;
   Bytes others = 0;
   Transfer page{page_at(base), {}};
 };
 
-/// For what only a private mapping has: a fingerprint, strays, and a slot that a child shares.
+/// For what only a private mapping has: a fingerprint, faulted-in pages, and a slot that a child shares.
 class PrivateTierTest : public DiskTierTest {};
 
 TEST_P(DiskTierTest, ASpilledPageTakesNoMemoryAndComesBack) {
@@ -105,20 +105,20 @@ TEST_P(PrivateTierTest, APageIsWrittenAgainOnlyIfItChanged) {
   }
 }
 
-TEST_P(PrivateTierTest, StraysAreDroppedAndWhatTheyWroteIsKept) {
+TEST_P(PrivateTierTest, FaultedInAreDroppedAndWhatTheyWroteIsKept) {
   ASSERT_TRUE(evict(page));
-  (void)tier.may_have_strays();
+  (void)tier.may_have_faulted_in();
   ASSERT_TRUE(holds(page.range, 1));
-  EXPECT_TRUE(tier.may_have_strays());
-  ASSERT_TRUE(drop_strays());
+  EXPECT_TRUE(tier.may_have_faulted_in());
+  ASSERT_TRUE(drop_faulted_in());
   EXPECT_EQ(page.traffic, 0);
   EXPECT_LT(in_memory(page.range), kPageSize / 2);
 
   fill(page.range, 2);
-  EXPECT_EQ(tier.find_strays(page.range).written, kPageSize);
-  ASSERT_TRUE(drop_strays());
+  EXPECT_EQ(tier.find_faulted_in(page.range).written, kPageSize);
+  ASSERT_TRUE(drop_faulted_in());
   EXPECT_TRUE(page.is_shared);
-  EXPECT_EQ(tier.find_strays(page.range).written, 0);
+  EXPECT_EQ(tier.find_faulted_in(page.range).written, 0);
   EXPECT_TRUE(holds(page.range, 2));
 }
 
@@ -130,11 +130,11 @@ TEST_P(PrivateTierTest, ADamagedPageIsNotRestoredAndCannotBeRead) {
   EXPECT_DEATH((void)*static_cast<volatile char*>(pointer_to(base)), "");
 }
 
-TEST_P(PrivateTierTest, SavingStraysDoesNotHideDamage) {
+TEST_P(PrivateTierTest, SavingFaultedInDoesNotHideDamage) {
   ASSERT_TRUE(evict(page));
   words_of(page.range).front() = 7;
   damage_spill_file();
-  EXPECT_FALSE(drop_strays());
+  EXPECT_FALSE(drop_faulted_in());
   EXPECT_TRUE(page.is_damaged);
 }
 
@@ -254,7 +254,7 @@ TEST_P(PrivateTierTest, AFilesUnwrittenPageStaysThatFiles) {
             MAP_FAILED);
   page.adopted = MemoryKind::kUnknown;
   ASSERT_TRUE(holds(page.range, 1) && evict(page));
-  EXPECT_EQ(page.traffic + tier.find_strays(page.range).size(), 0);
+  EXPECT_EQ(page.traffic + tier.find_faulted_in(page.range).size(), 0);
 
   const std::uint64_t rewritten = 77;
   ASSERT_EQ(::pwrite(file.get(), &rewritten, 8, 0), 8);

@@ -1,6 +1,6 @@
 // What every page back end must do. A new one adds a line to the list at the end.
 //
-// It asks nothing of the simulator, so that `make gpu-check` can run it on a real card.
+// It asks nothing of the simulator, so that `make gpu-check` can run it on a real GPU.
 
 #include "pages/cuda/copier.hpp"
 #include "pages/cuda/cuda_pages.hpp"
@@ -39,7 +39,7 @@ Subject fake() {
           [=](Address page) { return pages->is_backed(page); }};
 }
 
-Subject card(cuda::Location::Kind kind) {
+Subject gpu(cuda::Location::Kind kind) {
   struct Parts {
     explicit Parts(cuda::Location::Kind kind) : pages(context, streams, {kind, 0}) {}
     cuda::Context context{0};
@@ -158,8 +158,8 @@ INSTANTIATE_TEST_SUITE_P(
     ::testing::Values(Maker{"host", [] { return host(""); }},
                       Maker{"host_without_moves", [] { return host("page_moves"); }},
                       Maker{"host_without_huge_pages", [] { return host("huge_pages"); }},
-                      Maker{"cuda", [] { return card(cuda::Location::kDevice); }},
-                      Maker{"cuda_on_host", [] { return card(cuda::Location::kHostNode); }},
+                      Maker{"cuda", [] { return gpu(cuda::Location::kDevice); }},
+                      Maker{"cuda_on_host", [] { return gpu(cuda::Location::kHostNode); }},
                       Maker{"fake", fake}),
     ::testing::PrintToStringParamName());
 

@@ -157,7 +157,7 @@ public:
   void attempt() override { results = formula_.run(bench_, addresses_); }
   void rewind() override {}
 
-  [[nodiscard]] Prospect prospect(bool /*is_on_card*/) const override {
+  [[nodiscard]] Prospect prospect(bool /*is_on_gpu*/) const override {
     return is_replayable_ ? Prospect::kGood : Prospect::kNone;
   }
   void list_storages(std::vector<StorageAccess>& storages) const override {
@@ -205,7 +205,7 @@ public:
     }
     formula.target_size = inputs.empty() ? 0 : inputs.back().size();
     Call operation(bench_, formula, inputs, is_replayable);
-    climb_ladder({{&bench_.arena, &bench_.thread()}}, operation);
+    run_with_retries({{&bench_.arena, &bench_.thread()}}, operation);
     std::uint64_t seed = formula.seed_for(seeds);
     if (formula.in_place)
       tensors[operands.back()].seed = seed;

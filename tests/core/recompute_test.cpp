@@ -81,7 +81,7 @@ TEST_F(RecomputeTest, WhatIsCheapestToMakeAgainGoesFirst) {
   EXPECT_EQ(bench.arena.statistics().recomputed, 0);
 }
 
-TEST(RecomputeWithNoBudgetTest, NoRecipeIsLeftOnceWritesGoUnannounced) {
+TEST(RecomputeWithNoBudgetTest, NoRecipeIsLeftOnceWritesGoUndeclared) {
   Bench bench(true, std::nullopt);
   Program program(bench, 0);
   ThreadState& thread = bench.thread();

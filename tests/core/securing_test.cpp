@@ -118,7 +118,7 @@ TEST_F(SecuringTest, ArraysLeaveMemoryAndNothingIsLeftOfThem) {
   arena.free_block(array.begin);
   const Statistics figures = arena.statistics();
   EXPECT_EQ(figures.live + figures.in_use + figures.on_disk, 0);
-  EXPECT_GT(figures.peak_strays, 0);
+  EXPECT_GT(figures.peak_faulted_in, 0);
 }
 
 TEST_F(SecuringTest, ZerosAreZerosOnPagesThatHeldAnArray) {
@@ -232,7 +232,7 @@ TEST_F(SecuringTest, PagesAreSharedOnceNativeCodeMayHideAddresses) {
   for (const AddressRange block : {early, late}) {
     const AddressRange page = page_at(block.begin + 5 * kMiB);
     fill(page, 9);
-    EXPECT_EQ(tier.find_strays(page).written, 0);
+    EXPECT_EQ(tier.find_faulted_in(page).written, 0);
     EXPECT_TRUE(check(thread, page, 9));
   }
 }
@@ -255,7 +255,7 @@ TEST_F(SecuringTest, FaultsAreWatchedOnceTheSystemGivesThreadsAgain) {
   make_one();
   make_one();
   fill(first, 1);
-  EXPECT_TRUE(eventually([&] { return arena.statistics().peak_strays > 0; }));
+  EXPECT_TRUE(eventually([&] { return arena.statistics().peak_faulted_in > 0; }));
 }
 
 TEST(SmallArraysTest, NeverOverlapAndGiveTheirSlabsBack) {

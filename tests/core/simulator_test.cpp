@@ -22,8 +22,8 @@ namespace {
 constexpr std::size_t kMiB = std::size_t{1} << 20;
 constexpr std::size_t kPage = 2 * kMiB;
 constexpr std::size_t kReserved = 64 * kPage;
-constexpr CUmemLocation kCard{CU_MEM_LOCATION_TYPE_DEVICE, {0}};
-constexpr CUmemLocation kSecondCard{CU_MEM_LOCATION_TYPE_DEVICE, {1}};
+constexpr CUmemLocation kGpu{CU_MEM_LOCATION_TYPE_DEVICE, {0}};
+constexpr CUmemLocation kSecondGpu{CU_MEM_LOCATION_TYPE_DEVICE, {1}};
 constexpr CUmemLocation kHost{CU_MEM_LOCATION_TYPE_HOST_NUMA, {0}};
 
 void ok(int result) {
@@ -63,14 +63,14 @@ CUmemAllocationProp properties_at(CUmemLocation location) {
   return properties;
 }
 
-CUmemGenericAllocationHandle create(CUmemLocation location = kCard, std::size_t size = kPage) {
+CUmemGenericAllocationHandle create(CUmemLocation location = kGpu, std::size_t size = kPage) {
   const CUmemAllocationProp properties = properties_at(location);
   CUmemGenericAllocationHandle handle = 0;
   ok(cuMemCreate(&handle, size, &properties, 0));
   return handle;
 }
 
-CUresult allow(CUdeviceptr address, std::size_t size = kPage, CUmemLocation user = kCard,
+CUresult allow(CUdeviceptr address, std::size_t size = kPage, CUmemLocation user = kGpu,
                CUmemAccess_flags flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE) {
   const CUmemAccessDesc access{user, flags};
   return cuMemSetAccess(address, size, &access, 1);
@@ -225,7 +225,7 @@ TEST_F(SimulatorTest, AccessIsPerDeviceAndDirection) {
     CUcontext other = nullptr;
     ok(cuDevicePrimaryCtxRetain(&other, 1));
     ok(cuCtxSetCurrent(other));
-    ok(allow(base, kPage, kSecondCard, CU_MEM_ACCESS_FLAGS_PROT_READ));
+    ok(allow(base, kPage, kSecondGpu, CU_MEM_ACCESS_FLAGS_PROT_READ));
     launch(nullptr, {wrong ? writing(base) : reading(base)});
   };
   expect_caught("device 1 has no such access", program, "devices=2");
@@ -310,14 +310,14 @@ TEST_F(SimulatorTest, CatchesTwoAddressesInOneOperation) {
 
 TEST_F(SimulatorTest, CatchesACopyAcrossMixedHandles) {
   expect_caught("mixes host-located and device", [&](bool wrong) {
-    map(spare, create(wrong ? kHost : kCard));
+    map(spare, create(wrong ? kHost : kGpu));
     ok(cuMemcpyAsync(pinned(2 * kPage), base, 2 * kPage, first));
   });
 }
 
 TEST_F(SimulatorTest, CatchesBadMaps) {
   expect_caught("offset", [&](bool wrong) {
-    cuMemMap(spare, kPage, wrong ? kPage : 0, wrong ? create(kCard, 2 * kPage) : create(), 0);
+    cuMemMap(spare, kPage, wrong ? kPage : 0, wrong ? create(kGpu, 2 * kPage) : create(), 0);
   });
   expect_caught("misaligned",
                 [&](bool wrong) { cuMemMap(spare + (wrong ? 4096 : 0), kPage, 0, handle, 0); });
@@ -327,7 +327,7 @@ TEST_F(SimulatorTest, CatchesBadMaps) {
     cuMemMap(base + kReserved - (wrong ? 0 : kPage), kPage, 0, handle, 0);
   });
   expect_caught("smaller than the handle", [&](bool wrong) {
-    cuMemMap(spare, wrong ? kPage : 2 * kPage, 0, create(kCard, 2 * kPage), 0);
+    cuMemMap(spare, wrong ? kPage : 2 * kPage, 0, create(kGpu, 2 * kPage), 0);
   });
   expect_caught("handle was destroyed", [&](bool wrong) {
     ok(cuMemRelease(wrong ? handle : create()));
@@ -337,7 +337,7 @@ TEST_F(SimulatorTest, CatchesBadMaps) {
 
 TEST_F(SimulatorTest, CatchesBadUnmaps) {
   expect_caught("only part of the mapping", [&](bool wrong) {
-    map(spare, create(kCard, 2 * kPage), 2 * kPage);
+    map(spare, create(kGpu, 2 * kPage), 2 * kPage);
     cuMemUnmap(base, (wrong ? 2 : 3) * kPage);
   });
   expect_caught("not wholly mapped", [&](bool wrong) { cuMemUnmap(wrong ? spare : base, kPage); });
@@ -350,7 +350,7 @@ TEST_F(SimulatorTest, CatchesBadUnmaps) {
 
 TEST_F(SimulatorTest, CatchesAMalformedStruct) {
   expect_caught("reserved bytes", [&](bool wrong) {
-    CUmemAllocationProp properties = properties_at(kCard);
+    CUmemAllocationProp properties = properties_at(kGpu);
     properties.allocFlags.reserved[3] = wrong ? 1 : 0;
     cuMemCreate(&handle, kPage, &properties, 0);
   });
@@ -540,12 +540,12 @@ TEST_F(SimulatorTest, AHandleKeepsItsBytesUntilItsLastMappingGoes) {
   EXPECT_EQ(sim_count("device_bytes"), 0U);
 }
 
-TEST_F(SimulatorTest, TheCardFillsUp) {
+TEST_F(SimulatorTest, TheGpuFillsUp) {
   CUdeviceptr wide = 0;
   ok(cuMemAddressReserve(&wide, std::size_t{4} << 40, 0, 0, 0));
   for (std::size_t used = kPage; used < 4096 * kMiB; used += kPage)
     map(wide + used, create());
-  const CUmemAllocationProp properties = properties_at(kCard);
+  const CUmemAllocationProp properties = properties_at(kGpu);
   EXPECT_EQ(cuMemCreate(&handle, kPage, &properties, 0), CUDA_ERROR_OUT_OF_MEMORY);
   EXPECT_EQ(cuMemAlloc(&wide, 1), CUDA_ERROR_OUT_OF_MEMORY);
   map(spare, create(kHost));

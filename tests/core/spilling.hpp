@@ -24,7 +24,7 @@ public:
       fill(block, seed);
       return Ranges{block};
     });
-    climb_ladder({{&arena, &state}}, operation);
+    run_with_retries({{&arena, &state}}, operation);
     return operation.results.front();
   }
 
@@ -38,7 +38,7 @@ public:
       same = holds(block, seed);
       return Ranges{};
     });
-    climb_ladder({{&arena, &state}}, operation);
+    run_with_retries({{&arena, &state}}, operation);
     return same;
   }
 

@@ -24,7 +24,7 @@ class SpillingTest : public ::testing::TestWithParam<const char*>, public Spilli
 protected:
   SpillingTest() : Spilling(GetParam()) {}
 
-  /// Makes, reads, rewrites and frees blocks of all sizes, announced and not.
+  /// Makes, reads, rewrites and frees blocks of all sizes, declared and not.
   void churn(std::uint64_t seed) {
     ThreadState state;
     std::mt19937_64 random(seed);
@@ -97,7 +97,7 @@ TEST_P(SpillingTest, AnOperatorMayUseSmallBlocksOnMorePagesThanFit) {
     EXPECT_TRUE(holds(scattered[index], 50 * index));
 }
 
-TEST_P(SpillingTest, WhatAnUnannouncedAccessBringsBackLeavesAgain) {
+TEST_P(SpillingTest, WhatAnUndeclaredAccessBringsBackLeavesAgain) {
   const AddressRange read = make(thread, 20 * kMiB, 1);
   const AddressRange written = make(thread, 20 * kMiB, 2);
   push_out();
@@ -110,7 +110,7 @@ TEST_P(SpillingTest, WhatAnUnannouncedAccessBringsBackLeavesAgain) {
   fill(written, 3);
   EXPECT_TRUE(eventually([&] { return ResidentMemory::read().total <= before + 10 * kMiB; }));
   arena.set_budget(kBudget);
-  EXPECT_GT(arena.statistics().peak_strays, 0);
+  EXPECT_GT(arena.statistics().peak_faulted_in, 0);
   EXPECT_TRUE(check(thread, written, 3));
 }
 

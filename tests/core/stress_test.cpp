@@ -24,7 +24,7 @@ protected:
       fill(block, seed);
       return Ranges{block};
     });
-    climb_ladder({{&arena, &state}}, operation);
+    run_with_retries({{&arena, &state}}, operation);
     return {operation.results.front(), seed};
   }
 

@@ -2,7 +2,7 @@
 
 #include "pages/host_features.hpp"
 #include "pages/posix.hpp"
-#include "residency/ladder.hpp"
+#include "residency/retry.hpp"
 
 #include <fcntl.h>
 #include <gtest/gtest.h>

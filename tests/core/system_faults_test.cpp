@@ -1,4 +1,4 @@
-// One program that spills, recomputes and writes unannounced, with each system call failed in turn.
+// One program that spills, recomputes and writes undeclared, with each system call failed in turn.
 
 #include "program.hpp"
 #include "system_faults.hpp"

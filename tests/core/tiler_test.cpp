@@ -46,7 +46,7 @@ protected:
       arena.free(thread, arena.allocate(thread, size));
       return TestOperation::Ranges();
     });
-    climb_ladder({{&arena, &thread}}, operation, other_ways != 0);
+    run_with_retries({{&arena, &thread}}, operation, other_ways != 0);
   }
 
   void run(Call& call) { tiler.run_or_tile(arena, other_ways, call); }

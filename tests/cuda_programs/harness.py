@@ -1,7 +1,7 @@
-"""Runs the scenarios in `programs/` under elbowroom, on the simulated card.
+"""Runs the scenarios in `programs/` under elbowroom, on the simulated GPU.
 
 Those of `card_training` and `card_allocator` ask nothing of the simulator, so `make gpu-check` runs
-them on a real card too. The simulator ends the process at the first of the driver's rules that is
+them on a real GPU too. The simulator ends the process at the first of the driver's rules that is
 broken, which fails the scenario.
 """
 
@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from simulator import card
+from simulator import gpu
 from torch_programs import harness
 from torch_programs.harness import MIB, Run
 
@@ -27,12 +27,12 @@ def scenarios_of(program: str) -> list[str]:
 
 
 def environment(settings: str = "", **switches: bool) -> dict[str, str]:
-    variables = card.environment(settings, **switches)
+    variables = gpu.environment(settings, **switches)
     return variables | {
         "PYTHONPATH": os.pathsep.join(
             [variables["PYTHONPATH"], str(PROGRAMS), str(harness.PROGRAMS)]
         ),
-        # PyTorch's test helpers ask Numba for a card, and it needs calls that the simulator lacks.
+        # PyTorch's test helpers ask Numba for a GPU, and it needs calls that the simulator lacks.
         "NUMBA_DISABLE_CUDA": "1",
         # Naming a folder would let spilled pages be left unmapped.
         "ELBOWROOM_SPILL_DIR": "",
@@ -53,7 +53,7 @@ def run(
 
 
 @dataclass
-class CardBatch:
+class GpuBatch:
     """Scenarios that share a process and its settings. Nothing runs until a test asks."""
 
     names: Sequence[str]

@@ -1,10 +1,10 @@
-"""PyTorch's CUDA allocator, whole, on the simulated card."""
+"""PyTorch's CUDA allocator, whole, on the simulated GPU."""
 
 import sys
 
 import pytest
 
-from .harness import BUDGET, PROGRAMS, CardBatch, run, scenarios_of
+from .harness import BUDGET, PROGRAMS, GpuBatch, run, scenarios_of
 
 PEAK = "card_internals.peak_by_the_drivers_count"
 PORTABLE = scenarios_of("card_allocator")
@@ -18,7 +18,7 @@ UNUSUAL = [
         "a_collectives_buffer_stays_in_place",
     )
 ]
-BATCH = CardBatch([*PORTABLE[:1], *UNUSUAL, *PORTABLE[1:], PEAK])
+BATCH = GpuBatch([*PORTABLE[:1], *UNUSUAL, *PORTABLE[1:], PEAK])
 
 
 @pytest.mark.parametrize("name", BATCH.names)
@@ -29,32 +29,32 @@ def test_scenario(name):
 
 def test_exit_is_clean_and_graphs_are_named_as_a_cause_of_waiting():
     assert BATCH.ours.exit_status == 0
-    assert BATCH.said("the card waits for each spill, since")
+    assert BATCH.said("the GPU waits for each spill, since")
 
 
 def test_a_custom_operator_sees_the_right_bytes():
-    name = "card_internals.a_custom_operator_is_a_stranger"
-    batch = CardBatch([name])
+    name = "card_internals.a_custom_operator_is_untracked"
+    batch = GpuBatch([name])
     assert batch.ours[name].during["spilled_bytes"] > 0
     assert batch.said("scenario::add_one may launch kernels of its own")
 
 
 def test_a_capture_does_not_hang_on_a_thread_that_spills():
     name = "card_internals.a_capture_begins_while_another_thread_spills"
-    assert CardBatch([name]).ours[name].during["restored_bytes"] > 0
+    assert GpuBatch([name]).ours[name].during["restored_bytes"] > 0
 
 
 @pytest.mark.parametrize("peers", [0, 1])
-def test_each_card_has_its_own_budget(peers):
-    name = "card_internals.two_cards"
-    batch = CardBatch([name], ["--budget", "cuda=64M,cuda:1=32M"], f"devices=2,peers={peers}")
+def test_each_gpu_has_its_own_budget(peers):
+    name = "card_internals.two_gpus"
+    batch = GpuBatch([name], ["--budget", "cuda=64M,cuda:1=32M"], f"devices=2,peers={peers}")
     assert batch.ours[name].facts["peaks"] == [BUDGET, BUDGET // 2]
     assert batch.said("cuda:1: peak 32 MiB of a 32 MiB budget")
 
 
 def test_a_smaller_cudnn_workspace_is_named_in_the_summary():
     name = "card_internals.cudnn_with_too_little_room"
-    batch = CardBatch([name], switches={"values": False, "cudnn": True})
+    batch = GpuBatch([name], switches={"values": False, "cudnn": True})
     assert batch.ours[name].during["smaller_workspaces"] > 0
     assert batch.said("convolution had to use a smaller workspace")
 

@@ -1,4 +1,4 @@
-"""The real CuPy on the simulated card, which runs its allocations, copies and streams."""
+"""The real CuPy on the simulated GPU, which runs its allocations, copies and streams."""
 
 import json
 import platform
@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from .harness import MIB, CardBatch, run, scenarios_of
+from .harness import MIB, GpuBatch, run, scenarios_of
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="see static_runtime.py")
 
 ELBOWROOM = (sys.executable, "-m", "elbowroom")
-BATCH = CardBatch(scenarios_of("card_cupy"))
+BATCH = GpuBatch(scenarios_of("card_cupy"))
 ALONE = """
 import sys, cupy
 {}
@@ -51,14 +51,14 @@ def test_the_users_choice_wins(tmp_path, line, variables):
     assert ended.stdout == f"{40 * MIB}\n", ended.stderr
 
 
-def test_a_kernel_reaches_another_cards_array(tmp_path):
+def test_a_kernel_reaches_another_gpus_array(tmp_path):
     (program := tmp_path / "two.py").write_text(
-        "import cupy, simulated_card\n"
+        "import cupy, simulated_gpu\n"
         "far = cupy.zeros(1024, dtype=cupy.float32)\n"
         "cupy.cuda.runtime.deviceSynchronize()\n"
         "with cupy.cuda.Device(1) as near:\n"
         "    result = cupy.empty(1)\n"
-        "    simulated_card.launch_add(far.data.ptr, far.size, 1)\n"
+        "    simulated_gpu.launch_add(far.data.ptr, far.size, 1)\n"
         "    near.synchronize()\n"
         "print(far.get().sum())\n"
     )

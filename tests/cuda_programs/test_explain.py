@@ -1,4 +1,4 @@
-"""`explain` on the trace of a run on the simulated card."""
+"""`explain` on the trace of a run on the simulated GPU."""
 
 import json
 import sys
@@ -35,12 +35,12 @@ def test_the_leak_is_the_only_finding(explanation):
     assert "outputs" in finding["message"]
 
 
-def test_the_peak_is_the_cards(explanation):
-    host, card = explanation["devices"]
+def test_the_peak_is_the_gpus(explanation):
+    host, gpu = explanation["devices"]
     assert (host["name"], host["budget_bytes"]) == ("cpu", None)
-    assert (card["name"], card["budget_bytes"]) == ("cuda:0", 64 * MIB)
-    assert card["peak_live_bytes"] > 2 * card["peak_reserved_bytes"] == 128 * MIB
-    roles = {share["role"]: share["bytes"] for share in card["roles"]}
+    assert (gpu["name"], gpu["budget_bytes"]) == ("cuda:0", 64 * MIB)
+    assert gpu["peak_live_bytes"] > 2 * gpu["peak_reserved_bytes"] == 128 * MIB
+    roles = {share["role"]: share["bytes"] for share in gpu["roles"]}
     assert roles["parameters"] == 12 * 257 * 256 * 4
     assert roles["activations"] >= 24 * 4 * MIB
 
@@ -52,9 +52,9 @@ def test_backward_is_put_down_to_the_line_that_started_it(explanation):
 
 
 def test_the_budgets_that_it_names_work(explanation):
-    card = explanation["devices"][1]
-    smallest = card["smallest_budget"]
-    assert card["estimates"] == []
+    gpu = explanation["devices"][1]
+    smallest = gpu["smallest_budget"]
+    assert gpu["estimates"] == []
     assert smallest["bytes"] < 64 * MIB
     assert train("--budget", smallest["bytes"]).returncode == 0
     assert train("--budget", smallest["without_spilling_bytes"], "--no-spill").returncode == 0

@@ -1,4 +1,4 @@
-"""A card that can do less says so, and does what it can."""
+"""A GPU that can do less says so, and does what it can."""
 
 import json
 import sys
@@ -11,8 +11,8 @@ from .harness import run
 
 OUTGROW = """
     import json, torch
-    from on_card import is_numbered, numbered
-    from simulated_card import count
+    from on_gpu import is_numbered, numbered
+    from simulated_gpu import count
 
     tensors = []
     try:
@@ -24,9 +24,9 @@ OUTGROW = """
 """
 
 
-def outgrow(tmp_path, *flags, **card):
+def outgrow(tmp_path, *flags, **gpu):
     (tmp_path / "main.py").write_text(dedent(OUTGROW))
-    result = run(*elbowroom_run("--budget", "64MiB", *flags, tmp_path / "main.py"), **card)
+    result = run(*elbowroom_run("--budget", "64MiB", *flags, tmp_path / "main.py"), **gpu)
     assert result.returncode == 0, result.stderr
     return *json.loads(result.stdout), result.stderr
 
@@ -62,11 +62,11 @@ def test_expandable_segments_change_nothing(tmp_path):
     assert outgrow(tmp_path, variables=variables)[:2] == (True, 64 * MIB)
 
 
-def test_doctor_tests_each_card_and_says_what_has_never_met_one():
+def test_doctor_tests_each_gpu_and_says_what_has_never_met_one():
     result = run(sys.executable, "-m", "elbowroom", "doctor", settings="devices=2,host_pages=0")
     assert result.returncode == 0, result.stderr
     found = {line[:16].strip(): line[16:] for line in result.stdout.splitlines()}
     assert found["CUDA adapter"].endswith(".so")
     assert "since cuMemCreate" in found["cuda:1"]
-    assert "resting on announced accesses alone" in found["cuda:0"]
-    assert "never on a real card" in found["note"]
+    assert "resting on declared accesses alone" in found["cuda:0"]
+    assert "never on a real GPU" in found["note"]

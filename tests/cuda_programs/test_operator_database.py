@@ -1,6 +1,6 @@
 """A seeded sample of PyTorch's `op_db`, with every page spilled, or dropped, after every operator.
 
-Its address is left unmapped, so an access that was not announced ends the process. OP_DB_SEED picks
+Its address is left unmapped, so an access that was not declared ends the process. OP_DB_SEED picks
 the sample and OP_DB_SAMPLES its size; 800 covers the whole database.
 """
 
@@ -9,18 +9,18 @@ import os
 import pytest
 from torch_programs.harness import run_on_stock
 
-from .harness import CardBatch, environment
+from .harness import GpuBatch, environment
 
 SAMPLES = int(os.environ.get("OP_DB_SAMPLES", "60"))
 NAMES = [f"operator_database.entry:{index}:cuda" for index in range(SAMPLES)]
 BATCHES = {
-    "spilled": CardBatch(
+    "spilled": GpuBatch(
         NAMES,
         ["--budget", "cuda=256MiB"],
         "host_pages=0",
         variables={"ELBOWROOM_EVICT_ALWAYS": "1"},
     ),
-    "recomputed": CardBatch(
+    "recomputed": GpuBatch(
         NAMES,
         ["--budget", "cuda=1GiB", "--recompute"],
         variables={"ELBOWROOM_EVICT_ALWAYS": "recompute"},

@@ -1,26 +1,26 @@
-"""`--recompute` on the simulated card. Every byte of each dropped tensor is hashed and compared."""
+"""`--recompute` on the simulated GPU. Every byte of each dropped tensor is hashed and compared."""
 
 import pytest
 from torch_programs.harness import run_on_stock
 
-from .harness import BUDGET, PROGRAMS, CardBatch, scenarios_of
+from .harness import BUDGET, PROGRAMS, GpuBatch, scenarios_of
 
 CHECKING = {"ELBOWROOM_CHECK_RECOMPUTE": "1"}
 MODELS = [f"card_training.{name}" for name in ("conv_net", "transformer", "double_backward")]
 
-ALONE = CardBatch(
+ALONE = GpuBatch(
     scenarios_of("card_recipes"),
     ["--budget", str(BUDGET), "--recompute", "--no-spill"],
     variables=CHECKING,
 )
-ALWAYS = CardBatch(
+ALWAYS = GpuBatch(
     MODELS,
     ["--budget", str(4 * BUDGET), "--recompute"],
     "seed=2",
     {"cudnn": True},
     {"ELBOWROOM_EVICT_ALWAYS": "recompute"},
 )
-BESIDE_SPILLING = CardBatch(MODELS, ["--budget", str(BUDGET), "--recompute"], variables=CHECKING)
+BESIDE_SPILLING = GpuBatch(MODELS, ["--budget", str(BUDGET), "--recompute"], variables=CHECKING)
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +33,7 @@ def test_scenario(name):
     assert ALONE.ours[name].during["recomputed_bytes"] > 0
 
 
-def test_the_end_of_recomputation_is_announced():
+def test_the_end_of_recomputation_is_reported():
     assert ALONE.said("nothing more is recomputed on cuda:0, since a CUDA graph")
 
 

@@ -1,23 +1,23 @@
-"""On the simulated card, stock PyTorch gets the CPU's bits, and its mistakes are caught."""
+"""On the simulated GPU, stock PyTorch gets the CPU's bits, and its mistakes are caught."""
 
 import os
 import subprocess
 import sys
 from textwrap import dedent
 
-from simulator import card
+from simulator import gpu
 
 
-def run(program, *arguments, **card_options):
-    command = [sys.executable, "-c", f"import torch, simulated_card\n{dedent(program)}", *arguments]
-    environment = os.environ | card.environment(**card_options)
+def run(program, *arguments, **gpu_options):
+    command = [sys.executable, "-c", f"import torch, simulated_gpu\n{dedent(program)}", *arguments]
+    environment = os.environ | gpu.environment(**gpu_options)
     return subprocess.run(
         command, env=environment, capture_output=True, text=True, timeout=300, check=False
     )
 
 
-def passes(program, **card_options):
-    result = run(program, **card_options)
+def passes(program, **gpu_options):
+    result = run(program, **gpu_options)
     assert result.returncode == 0, result.stderr
 
 
@@ -45,9 +45,9 @@ TRAINING = """
 
     for make in (convolutional, transformer):
         for options in ({}, {"fused": True}):
-            on_card, on_cpu = (train(make, device, **options) for device in ("cuda", "cpu"))
-            torch.testing.assert_close(on_card, on_cpu, rtol=0, atol=0)
-    assert simulated_card.count("bytes_to_host") > 0
+            on_gpu, on_cpu = (train(make, device, **options) for device in ("cuda", "cpu"))
+            torch.testing.assert_close(on_gpu, on_cpu, rtol=0, atol=0)
+    assert simulated_gpu.count("bytes_to_host") > 0
 """
 
 
@@ -99,7 +99,7 @@ def test_a_missing_wait_between_streams_is_caught():
             with torch.cuda.stream(side):
                 x + 1
             torch.cuda.synchronize()
-            assert bool(simulated_card.violations()) != waits
+            assert bool(simulated_gpu.violations()) != waits
         """,
         settings="abort=0",
     )
@@ -112,7 +112,7 @@ def test_graphs_pools_peers_pinned_memory_and_raw_kernels():
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             y = x * 2
-        simulated_card.launch_add(x.data_ptr(), 4, 1.0)
+        simulated_gpu.launch_add(x.data_ptr(), 4, 1.0)
         graph.replay()
         assert y.tolist() == [2, 4, 6, 8]
         assert y[::2].to("cuda:1", torch.int64).neg().to("cuda:0").tolist() == [-2, -6]
@@ -124,9 +124,9 @@ def test_graphs_pools_peers_pinned_memory_and_raw_kernels():
 
         torch._C._accelerator_setAllocatorSettings("expandable_segments:True")
         address = torch.ones(8 << 20, device="cuda").data_ptr()
-        assert simulated_card.count("cuMemMap") and simulated_card.place_of(address) == "device"
+        assert simulated_gpu.count("cuMemMap") and simulated_gpu.place_of(address) == "device"
         torch.cuda.empty_cache()
-        assert simulated_card.place_of(address) == "unmapped"
+        assert simulated_gpu.place_of(address) == "unmapped"
         """,
         settings="devices=2",
     )

@@ -1,9 +1,9 @@
-"""On the simulated card, models train in under half of their live peak, with the CPU's bits."""
+"""On the simulated GPU, models train in under half of their live peak, with the CPU's bits."""
 
 import pytest
 from torch_programs.harness import run_on_stock
 
-from .harness import BUDGET, PROGRAMS, CardBatch, scenarios_of
+from .harness import BUDGET, PROGRAMS, GpuBatch, scenarios_of
 
 MODELS = scenarios_of("card_training")
 PEAK = "card_internals.peak_by_the_drivers_count"
@@ -14,7 +14,7 @@ def on_cpu():
     return run_on_stock(MODELS, PYTHONPATH=str(PROGRAMS), SCENARIO_DEVICE="cpu")
 
 
-BATCH = CardBatch([*MODELS, PEAK])
+BATCH = GpuBatch([*MODELS, PEAK])
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -29,7 +29,7 @@ def test_the_driver_never_counted_more_than_the_budget():
     assert BATCH.ours[PEAK].facts["peak"] == BUDGET
 
 
-def test_the_summary_and_the_statistics_are_the_cards():
+def test_the_summary_and_the_statistics_are_the_gpus():
     assert BATCH.ours.exit_status == 0
     assert BATCH.ours.final_stats["budget_bytes"] == BUDGET
     assert BATCH.ours.final_stats["peak_pinned_bytes"] >= BUDGET
@@ -40,21 +40,21 @@ def test_the_summary_and_the_statistics_are_the_cards():
 @pytest.mark.parametrize(
     ("settings", "variables", "notice"),
     [
-        ("host_pages=0", {}, "rests on announced accesses alone"),
+        ("host_pages=0", {}, "rests on declared accesses alone"),
         ("", {"ELBOWROOM_CUDA": "wait"}, "waits for each spill"),
         ("seed=1", {"ELBOWROOM_EVICT_ALWAYS": "1"}, "spilling to pinned host memory"),
     ],
 )
 def test_other_ways_of_spilling(settings, variables, notice, on_cpu):
     names = ["card_training.transformer", "card_training.copies_and_checkpoints"]
-    batch = CardBatch(names, settings=settings, variables=variables)
+    batch = GpuBatch(names, settings=settings, variables=variables)
     assert all(batch.ours[name].digest == on_cpu[name].digest for name in names)
     assert batch.said(notice)
 
 
 def test_spills_go_on_to_disk_when_the_hosts_budget_is_full(on_cpu, disk):
     name = "card_training.conv_net"
-    batch = CardBatch([name], ["--budget", "cpu=64MiB,cuda=64MiB", "--spill-dir", str(disk)])
+    batch = GpuBatch([name], ["--budget", "cpu=64MiB,cuda=64MiB", "--spill-dir", str(disk)])
     assert batch.ours[name].digest == on_cpu[name].digest
     assert batch.ours.final_stats["spill_file_bytes"] > 0
     assert 0 < batch.ours.final_stats["peak_pinned_bytes"] <= 48 << 20

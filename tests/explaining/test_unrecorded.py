@@ -28,7 +28,7 @@ def test_the_error_carries_the_post_mortem(shell):
     assert "leaky.py:7 seems to leak" in message
 
 
-def test_a_leak_that_fills_the_spill_file_is_announced_early(shell):
+def test_a_leak_that_fills_the_spill_file_is_reported_early(shell):
     shell.write("leaky.py", LEAKY)
     result = shell.run("--budget=32M", "--spill-limit=200M", "leaky.py")
     ((so_far, left),) = re.findall(

@@ -22,7 +22,7 @@ _PARTS = ["doctor", "conformance", "card_allocator", "card_training", "card_only
 
 def _parse() -> argparse.Namespace:
     parts = [*_PARTS, *workloads.names()]
-    parser = argparse.ArgumentParser(prog="gpu_check", description="Checks elbowroom on a card.")
+    parser = argparse.ArgumentParser(prog="gpu_check", description="Checks elbowroom on a GPU.")
     add = parser.add_argument
     add("--simulated", action="store_true", help="rehearse on the simulator, at small sizes")
     add("--installed", action="store_true", help="check the elbowroom that Python has, unbuilt")
@@ -50,7 +50,7 @@ def _check(run: Run, parts: list[str], is_installed: bool) -> None:
     if run.simulated:
         run.attempt("simulator", partial(build.simulator, run))
         if run.results.has_failures():
-            return  # The rest would run on a real card, if there is one, and be called simulated.
+            return  # The rest would run on a real GPU, if there is one, and be called simulated.
     steps: Steps = {"machine": partial(checks.machine, run)}
     if not is_installed:
         steps["build"] = partial(build.elbowroom, run)

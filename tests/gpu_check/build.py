@@ -67,11 +67,11 @@ def configure(run: Run, has_module: bool) -> Ended:
 
 
 def simulator(run: Run) -> None:
-    """From here on, the run's processes see the simulated card."""
-    from simulator import card
+    """From here on, the run's processes see the simulated GPU."""
+    from simulator import gpu
 
-    ended = run.call("simulator", [sys.executable, "-m", "simulator.card", "true"], _BUILD_S)
+    ended = run.call("simulator", [sys.executable, "-m", "simulator.gpu", "true"], _BUILD_S)
     run.results.add_process("simulator", ended)
     if not ended.fault:
-        variables = card.environment()
+        variables = gpu.environment()
         run.variables |= variables | {"PYTHONPATH": run.search_path(Path(variables["PYTHONPATH"]))}

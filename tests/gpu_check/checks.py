@@ -22,7 +22,7 @@ adapter_for(TorchBuild.of(torch), cuda=True)
 def machine(run: Run) -> None:
     ended = run.call("machine", [sys.executable, PROGRAMS / "machine.py"], 60)
     facts = json.loads(ended.line_after("facts: ") or "{}")
-    summary = "{card}, PyTorch {torch}".format(**facts) if facts else "PyTorch cannot use a card"
+    summary = "{gpu}, PyTorch {torch}".format(**facts) if facts else "PyTorch cannot use a GPU"
     run.results.add_process("machine", ended, summary, **facts)
 
 
@@ -39,9 +39,9 @@ def _with_compiler_log(ended: Ended) -> Ended:
 
 
 def doctor(run: Run) -> None:
-    """It exits with 0 even if the card fails its self-test, since the CPU can still be served."""
+    """It exits with 0 even if the GPU fails its self-test, since the CPU can still be served."""
     ended = _with_compiler_log(run.call("doctor", [*ELBOWROOM, "doctor"], _ADAPTER_S))
-    finding = ended.line_after("cuda:0") or "no card was tested"
+    finding = ended.line_after("cuda:0") or "no GPU was tested"
     if ended.fault or re.search(r"self-test \(.*\) passed", finding):
         run.results.add_process("doctor", ended, finding, report=ended.tail.splitlines())
     else:
@@ -62,5 +62,5 @@ def conformance(run: Run, is_configured: bool) -> None:
     found = re.findall(r"^\[ +(OK|FAILED|SKIPPED) +\] ([\w/.]+).* \(\d+ ms\)$", ended.output, re.M)
     tests = {name.partition(".")[2]: verdict for verdict, name in found}
     passed = [name for name, verdict in tests.items() if verdict == "OK"]
-    summary = f"{len(passed)} passed, {sum('/cuda' in name for name in passed)} of them on the card"
+    summary = f"{len(passed)} passed, {sum('/cuda' in name for name in passed)} of them on the GPU"
     run.results.add_process("conformance", ended, summary, tests=tests)

@@ -63,7 +63,7 @@ def _faults_of(variant: str, ours: Figures) -> list[str]:
     if len(ours["step_s"]) < ours["steps"]:
         faults.append(f"out of time after {len(ours['step_s'])} of {ours['steps']} steps")
     if variant in (NO_BUDGET, HALF) and not ours["stats"]:
-        faults.append("elbowroom did not serve the card")
+        faults.append("elbowroom did not serve the GPU")
     if variant == EXPANDABLE and not ours["is_expandable"]:
         faults.append("its segments were not expandable")
     return faults

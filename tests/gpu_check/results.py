@@ -48,7 +48,7 @@ class Results:
         self._head["finished"] = True
         self._write()
         totals = ", ".join(f"{count} {status}" for status, count in self._counts().items())
-        where = "a SIMULATED card" if self._head["simulated"] else "the card"
+        where = "a SIMULATED GPU" if self._head["simulated"] else "the GPU"
         print(f"\n{totals} on {where}, in {self._seconds():.0f} s. Results: {self._path}")
 
     def _counts(self) -> Counter[str]:

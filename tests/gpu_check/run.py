@@ -17,7 +17,7 @@ ROOT = FOLDER.parents[1]
 PROGRAMS = FOLDER / "programs"
 ELBOWROOM = (sys.executable, "-m", "elbowroom")
 
-# Limits are written for a machine with a card. The simulator computes on a few cores.
+# Limits are written for a machine with a GPU. The simulator computes on a few cores.
 SIMULATOR_SLOWDOWN = 10
 
 # Each would change what "stock" or "no budget" means.

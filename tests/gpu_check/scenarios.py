@@ -15,13 +15,13 @@ from .run import ELBOWROOM, PROGRAMS, ROOT, Run
 Record = dict[str, Any]
 
 _COMMON = ROOT / "tests/torch_programs/programs"
-_FOR_CARDS = ROOT / "tests/cuda_programs/programs"
+_FOR_GPUS = ROOT / "tests/cuda_programs/programs"
 _UNDER_BUDGET = (*ELBOWROOM, "run", "--budget", "64MiB")
 _BATCH_S = 75
 
 
 def names_in(program: str) -> list[str]:
-    paths = (folder / f"{program}.py" for folder in (PROGRAMS, _FOR_CARDS))
+    paths = (folder / f"{program}.py" for folder in (PROGRAMS, _FOR_GPUS))
     tree = ast.parse(next(path for path in paths if path.exists()).read_text())
     functions = [node.name for node in tree.body if isinstance(node, ast.FunctionDef)]
     return [f"{program}.{name}" for name in functions if not name.startswith("_")]
@@ -82,7 +82,7 @@ def _records(
 ) -> Iterator[Record]:
     """One for each name. After a crash or a ruined context, a new process takes up the rest."""
     variables = {
-        "PYTHONPATH": run.search_path(_COMMON, _FOR_CARDS, PROGRAMS),
+        "PYTHONPATH": run.search_path(_COMMON, _FOR_GPUS, PROGRAMS),
         "SCENARIO_ON_STOCK": str(int(is_stock)),
         "SCENARIO_FOLDER": str(run.work),
         # The default is 32 MiB for each thread and stream on Hopper, and counts against the budget.

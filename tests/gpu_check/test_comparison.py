@@ -26,7 +26,7 @@ TOO_LARGE = "CUDA out of memory. neg needs 600 MiB at once, and the budget of cu
         (NO_BUDGET, {"step_s": [1, 1, 1.02, 1.02]}, "passed", "MISSES 1.01x"),
         (HALF, {"digest": "b"}, "failed", "bits differ"),
         (HALF, {"peak_mib": 700}, "failed", "100 MiB over the budget"),
-        (NO_BUDGET, {"stats": None}, "failed", "did not serve the card"),
+        (NO_BUDGET, {"stats": None}, "failed", "did not serve the GPU"),
         (HALF, {"step_s": [1, 1, 5], "results": [1, 2, 3]}, "failed", "same bits, out of time"),
         (HALF, {"out_of_memory": TOO_LARGE}, "cannot fit", "neg needs 600 MiB"),
         (HALF, {"out_of_memory": "the system refused"}, "failed", "refused"),

@@ -1,4 +1,4 @@
-"""The runner of `make gpu-check`, on the simulated card and the elbowroom that is installed."""
+"""The runner of `make gpu-check`, on the simulated GPU and the elbowroom that is installed."""
 
 import json
 import os

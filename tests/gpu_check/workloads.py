@@ -1,7 +1,7 @@
-"""Times each workload four ways, one process on the card at a time.
+"""Times each workload four ways, one process on the GPU at a time.
 
 Importing PyTorch takes longer than a workload runs. So a wave of processes import together, and
-each then waits, with no context on the card, until it is told to go.
+each then waits, with no context on the GPU, until it is told to go.
 """
 
 import json
@@ -17,7 +17,7 @@ from .run import ELBOWROOM, PROGRAMS, ROOT, OutOfTimeError, Run
 
 FOLDER = ROOT / "benchmarks/workloads"
 
-# Arguments for a card, meant to give one to three seconds of steps on an H100, then for the
+# Arguments for a GPU, meant to give one to three seconds of steps on an H100, then for the
 # simulator.
 _SIZES = {
     "resnet": ("--batch 128 --steps 16", "--batch 4 --steps 3"),

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from cli.shell import output
-from cuda_programs.harness import CardBatch, environment
+from cuda_programs.harness import GpuBatch, environment
 from torch_programs import harness
 from torch_programs.harness import BUDGET, MIB, run_on_stock, run_scenarios
 
@@ -76,10 +76,10 @@ def test_an_operand_changed_behind_autograds_back_is_an_error(always):
     assert ["an operand of l1_loss was changed" in error for error in errors] == [True] * 3
 
 
-def test_on_the_simulated_card(stock):
+def test_on_the_simulated_gpu(stock):
     path = f"{environment()['PYTHONPATH']}:{PROGRAMS}"
     variables = {"PYTHONPATH": path, "SCENARIO_DEVICE": "cuda"}
-    batch = CardBatch(FITTING, [*WITHIN, "--lean", "always"], variables=variables)
+    batch = GpuBatch(FITTING, [*WITHIN, "--lean", "always"], variables=variables)
     for name in FITTING:
         assert batch.ours[name].digest == stock[name].digest, name
         assert batch.ours[name].during["lean_calls"] > 0, name

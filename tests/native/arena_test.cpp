@@ -81,7 +81,7 @@ TEST(NativeArena, KeepsEightTimesItsBudgetByTheKernelsCount) {
   EXPECT_LE(status_of("VmRSS"), before + 32 * kMiB);
 }
 
-TEST(NativeArena, AnUnannouncedAccessHasTheRightBytes) {
+TEST(NativeArena, AnUndeclaredAccessHasTheRightBytes) {
   Arena arena({.budget = 16 * kMiB});
   auto blocks = pile(arena, 16);
   std::iota(blocks[0].begin(), blocks[0].end(), 77);

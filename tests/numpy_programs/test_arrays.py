@@ -36,7 +36,7 @@ def test_a_job_spills_and_has_the_same_bits(shell, job):
     assert stats["peak_reserved_bytes"] <= 128 * MIB < 380 * MIB < stats["peak_live_bytes"]
     assert "of arrays" in result.stderr
     assert "leak" not in result.stderr
-    # How far strays overshoot depends on how busy the machine is.
+    # How far faulted-in pages overshoot depends on how busy the machine is.
     assert int(growth) < int(stock_growth)
 
 

@@ -37,14 +37,14 @@ def cxx_library_of_r():
 
 
 def scenario(name, device="cpu", *arguments, **variables):
-    card = []
+    gpu = []
     if device == "cuda":
         if not CUDA_PYTHON:
             pytest.skip("it needs R_CUDA_PYTHON")
-        card = [CUDA_PYTHON, "-m", "tests.simulator.card", "--"]
+        gpu = [CUDA_PYTHON, "-m", "tests.simulator.gpu", "--"]
         variables["LD_PRELOAD"] = cxx_library_of_r()
     program = Path(__file__).parent / "programs/scenarios.R"
-    output = run(*card, RSCRIPT, program, name, device, *arguments, **variables)
+    output = run(*gpu, RSCRIPT, program, name, device, *arguments, **variables)
     return dict(line.split() for line in output.splitlines())
 
 

@@ -180,7 +180,7 @@ def training(file="/project/train.py"):
 
 
 def snapshot(points=1):
-    """Two cards in use, of four."""
+    """Two GPUs in use, of four."""
     parts = [part("other tensors", 700 * MIB, where=place(0, "", ""), operator="")]
     devices = [
         device(parts * (index % 2), f"cuda:{index}", points * (index % 2), unit="events")

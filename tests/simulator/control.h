@@ -1,6 +1,6 @@
 #pragma once
 
-// What a test can ask of the simulated card, beside the driver's own calls. Plain C, so that
+// What a test can ask of the simulated GPU, beside the driver's own calls. Plain C, so that
 // Python reaches it through ctypes.
 
 #include <stddef.h> // NOLINT(modernize-deprecated-headers)

@@ -1,4 +1,4 @@
-"""Builds the simulated card for this interpreter's PyTorch, without importing PyTorch."""
+"""Builds the simulated GPU for this interpreter's PyTorch, without importing PyTorch."""
 
 import fcntl
 import functools
@@ -17,7 +17,7 @@ CACHE = ROOT / "build/simulator"
 
 _FLAGS = ["-std=c++20", "-fPIC", "-fvisibility=hidden", "-Wall", "-Wextra"]
 _NVIDIA_FUNCTION = re.compile(r"__cuda|cu(da|blas|dnn|fft|pti|rand|solver|sparse)?[A-Z]|nccl[A-Z]")
-# The real libraries answer these without a card.
+# The real libraries answer these without a GPU.
 _HARMLESS_FUNCTION = re.compile(r"Get(Cudart)?Version$|GetProperty$|(Error|Result)String$")
 
 
@@ -53,7 +53,7 @@ def build() -> Libraries:
 def _package(name: str) -> Path:
     spec = importlib.util.find_spec(name)
     if spec is None or spec.origin is None:
-        raise RuntimeError(f"the simulated card needs {name}, from PyTorch's CUDA build on PyPI")
+        raise RuntimeError(f"the simulated GPU needs {name}, from PyTorch's CUDA build on PyPI")
     return Path(spec.origin).parent
 
 
@@ -64,7 +64,7 @@ def _torch_version() -> str:
 def _cuda_include() -> Path:
     for header in sorted(_package("torch").parent.glob("nvidia/*/include/cuda_runtime_api.h")):
         return header.parent
-    raise RuntimeError("the simulated card needs PyTorch's CUDA build from PyPI")
+    raise RuntimeError("the simulated GPU needs PyTorch's CUDA build from PyPI")
 
 
 def _run(*command: object) -> str:

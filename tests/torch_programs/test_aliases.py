@@ -28,8 +28,8 @@ def test_memory_that_has_another_owner_is_never_adopted(name):
     assert BATCH.ours[f"aliases.{name}"].facts["adopted"] == 0
 
 
-def test_unannounced_reads_are_counted_and_trimmed():
-    outcome = BATCH.ours["aliases.unannounced_reads"]
+def test_undeclared_reads_are_counted_and_trimmed():
+    outcome = BATCH.ours["aliases.undeclared_reads"]
     assert outcome.stats["peak_stray_bytes"] > 0
     assert outcome.facts["settled_growth"] <= BATCH.budget + 16 * MIB
 

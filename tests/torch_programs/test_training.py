@@ -24,7 +24,7 @@ def test_profiler_sees_every_allocation_and_free():
     assert facts == {"allocated": 128 * MIB, "freed": 128 * MIB}
 
 
-def test_spilling_is_announced_once():
+def test_spilling_is_reported_once():
     lines = BATCH.ours.stderr.splitlines()
     notices = [line for line in lines if line.startswith("elbowroom: ") and "spilling to" in line]
     assert len(notices) == 1

@@ -60,7 +60,7 @@ void attach_cuda(const std::string& library) {
   if (const char* const obstacle = install_cuda(library))
     print_notice(std::string("CUDA memory is outside the budget: ") + obstacle);
   else
-    runtime->cards().expect_strangers("an R package may launch kernels of its own");
+    runtime->gpus().expect_untracked("an R package may launch kernels of its own");
 }
 
 /// Nothing is dropped, since nothing says when R takes a tensor's address.
@@ -69,13 +69,13 @@ void start(Options options, Collector& collector, const std::optional<std::strin
   options.hides_pointers = true;
   options.command = "R";
   runtime = &ProcessRuntime::start(options, collector);
-  const bool serves_cards = cuda_library && cuda::Driver::is_installed();
-  elbowroom_install_torch(runtime, serves_cards);
+  const bool serves_gpus = cuda_library && cuda::Driver::is_installed();
+  elbowroom_install_torch(runtime, serves_gpus);
   // R's torch would put a C++ backtrace into the message.
   runtime->set_raise([](const char* message) {
     throw c10::OutOfMemoryError(with_arguments_for_flags(message), c10::Backtrace());
   });
-  if (serves_cards)
+  if (serves_gpus)
     attach_cuda(*cuda_library);
   if (Recording* const recording = runtime->recording())
     recording->start_sampling();
@@ -141,7 +141,7 @@ ELBOWROOM_API SEXP elbowroom_r_keep(SEXP value) {
 
 ELBOWROOM_API SEXP elbowroom_r_finish() {
   return guarded([] {
-    runtime->cards().prepare_for_exit();
+    runtime->gpus().prepare_for_exit();
     if (Recording* const recording = runtime->recording())
       recording->stop();
   });

@@ -15,18 +15,18 @@ namespace caching = c10::cuda::CUDACachingAllocator;
 using PoolId = std::pair<unsigned long long, unsigned long long>;
 
 /// Set once, before anything else here runs.
-extern Cards* cards;
+extern Gpus* gpus;
 
 /// The allocator that was replaced. It goes on serving private pools, a graph's among them, and
-/// cards that failed their self-test.
+/// GPUs that failed their self-test.
 extern caching::CUDAAllocator* stock;
 
 void install_allocator();
 
-/// Tells `cards` of the first operator that is not ATen's.
+/// Tells `gpus` of the first operator that is not ATen's.
 void watch_for_strange_operators();
 
-/// For `Cards::Hooks`.
+/// For `Gpus::Hooks`.
 const char* find_strange_library();
 
 } // namespace elbowroom::cuda_adapter

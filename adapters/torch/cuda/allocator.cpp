@@ -7,35 +7,35 @@
 namespace elbowroom::cuda_adapter {
 namespace {
 
-struct CardState {
+struct GpuState {
   StockShare share;
   Counters counters;
 };
 
 /// Never destroyed: tensors are freed until the very end.
-CardState& state_of(int card) {
-  static auto* const states = new std::array<CardState, Cards::kMost>;
-  TORCH_CHECK(card >= 0 && card < Cards::kMost, "elbowroom serves at most ", Cards::kMost,
-              " cards");
-  return (*states)[static_cast<std::size_t>(card)];
+GpuState& state_of(int gpu) {
+  static auto* const states = new std::array<GpuState, Gpus::kMost>;
+  TORCH_CHECK(gpu >= 0 && gpu < Gpus::kMost, "elbowroom serves at most ", Gpus::kMost,
+              " GPUs");
+  return (*states)[static_cast<std::size_t>(gpu)];
 }
 
-void report_to_profiler(void* block, std::int64_t change, int card) {
+void report_to_profiler(void* block, std::int64_t change, int gpu) {
   if (c10::memoryProfilingEnabled()) [[unlikely]]
-    c10::reportMemoryUsageToProfiler(block, change, state_of(card).counters.allocated(),
-                                     cards->usage(card, false).held,
-                                     {c10::kCUDA, static_cast<c10::DeviceIndex>(card)});
+    c10::reportMemoryUsageToProfiler(block, change, state_of(gpu).counters.allocated(),
+                                     gpus->usage(gpu, false).held,
+                                     {c10::kCUDA, static_cast<c10::DeviceIndex>(gpu)});
 }
 
 /// The stock allocator's blocks come here too: `torch.compile` frees a graph's tensors by hand, and
 /// expects each to have `raw_deleter()`.
 void deallocate(void* block) {
-  const int card = cards->card_of(address_of(block));
-  if (card == Cards::kNone)
+  const int gpu = gpus->gpu_of(address_of(block));
+  if (gpu == Gpus::kNone)
     return block != nullptr ? stock->raw_delete(block) : void();
-  if (const Bytes size = cards->free(card, block); size != 0) {
-    state_of(card).counters.note_free(size);
-    report_to_profiler(block, -static_cast<std::int64_t>(size), card);
+  if (const Bytes size = gpus->free(gpu, block); size != 0) {
+    state_of(gpu).counters.note_free(size);
+    report_to_profiler(block, -static_cast<std::int64_t>(size), gpu);
   }
 }
 
@@ -44,17 +44,17 @@ void take_over_deleter(c10::DataPtr& pointer) {
 }
 
 /// Null if the block is for the stock allocator to make.
-void* allocate_in_arena(int card, Bytes size, cudaStream_t stream) {
-  CardState& state = state_of(card);
-  if (!state.share.open(card) || (state.share.is_pooled(stream) && !cards->is_replaying(card)))
+void* allocate_in_arena(int gpu, Bytes size, cudaStream_t stream) {
+  GpuState& state = state_of(gpu);
+  if (!state.share.open(gpu) || (state.share.is_pooled(stream) && !gpus->is_replaying(gpu)))
     return nullptr;
   if (size >= kMiB)
-    state.share.reclaim(card);
+    state.share.reclaim(gpu);
   try {
-    void* const block = cards->allocate(card, size, stream);
+    void* const block = gpus->allocate(gpu, size, stream);
     if (block != nullptr) {
       state.counters.note_allocation(size);
-      report_to_profiler(block, static_cast<std::int64_t>(size), card);
+      report_to_profiler(block, static_cast<std::int64_t>(size), gpu);
     }
     return block;
   } catch (const c10::OutOfMemoryError&) {
@@ -66,12 +66,12 @@ void* allocate_in_arena(int card, Bytes size, cudaStream_t stream) {
 class ArenaAllocator final : public Forwarding {
 public:
   c10::DataPtr allocate(size_t size) override {
-    const c10::DeviceIndex card = c10::cuda::current_device();
+    const c10::DeviceIndex gpu = c10::cuda::current_device();
     void* const block =
-        size != 0 ? allocate_in_arena(card, size, c10::cuda::getCurrentCUDAStream(card)) : nullptr;
-    c10::DataPtr pointer(block, block, deallocate, {c10::kCUDA, card});
+        size != 0 ? allocate_in_arena(gpu, size, c10::cuda::getCurrentCUDAStream(gpu)) : nullptr;
+    c10::DataPtr pointer(block, block, deallocate, {c10::kCUDA, gpu});
     if (block == nullptr && size != 0)
-      state_of(card).share.allocate(card, size, [&] {
+      state_of(gpu).share.allocate(gpu, size, [&] {
         pointer = stock->allocate(size);
         take_over_deleter(pointer);
       });
@@ -83,12 +83,12 @@ public:
   }
 
   void* raw_alloc_with_stream(size_t size, cudaStream_t stream) override {
-    const c10::DeviceIndex card = c10::cuda::current_device();
-    void* block = size != 0 ? allocate_in_arena(card, size, stream) : nullptr;
+    const c10::DeviceIndex gpu = c10::cuda::current_device();
+    void* block = size != 0 ? allocate_in_arena(gpu, size, stream) : nullptr;
     if (block != nullptr)
-      cards->keep_in_place(address_of(block));
+      gpus->keep_in_place(address_of(block));
     else if (size != 0)
-      state_of(card).share.allocate(card, size,
+      state_of(gpu).share.allocate(gpu, size,
                                     [&] { block = stock->raw_alloc_with_stream(size, stream); });
     return block;
   }
@@ -98,15 +98,15 @@ public:
 
   void copy_data(void* to, const void* from, std::size_t size) const override {
     // `to` is new, and cannot be spilled to make room until it has been exposed.
-    cards->expose(address_of(from));
-    cards->expose(address_of(to));
+    gpus->expose(address_of(from));
+    gpus->expose(address_of(to));
     stock->copy_data(to, from, size);
   }
 
   using Forwarding::recordStream;
   void recordStream(const c10::DataPtr& pointer, c10::cuda::CUDAStream stream) override {
-    if (const int card = cards->card_of(address_of(pointer.get())); card != Cards::kNone)
-      return cards->note_use(card, pointer.get(), stream.device_index(), stream.stream());
+    if (const int gpu = gpus->gpu_of(address_of(pointer.get())); gpu != Gpus::kNone)
+      return gpus->note_use(gpu, pointer.get(), stream.device_index(), stream.stream());
     if (pointer.get_deleter() != deallocate)
       return stock->recordStream(pointer, stream);
     // It ignores a pointer that does not have its deleter.
@@ -116,85 +116,85 @@ public:
   }
 
   caching::CheckpointDelta
-  setCheckpointPoolState(c10::DeviceIndex card,
+  setCheckpointPoolState(c10::DeviceIndex gpu,
                          std::shared_ptr<caching::AllocatorState> state) override {
-    caching::CheckpointDelta delta = stock->setCheckpointPoolState(card, std::move(state));
+    caching::CheckpointDelta delta = stock->setCheckpointPoolState(gpu, std::move(state));
     std::ranges::for_each(delta.dataptrs_allocd, take_over_deleter);
     return delta;
   }
 
   void emptyCache(PoolId pool) override {
     stock->emptyCache(pool);
-    for (int card = 0; card < Cards::kMost; ++card)
-      state_of(card).share.recount(card);
+    for (int gpu = 0; gpu < Gpus::kMost; ++gpu)
+      state_of(gpu).share.recount(gpu);
     if (pool == PoolId{})
-      cards->trim();
+      gpus->trim();
   }
 
   /// cuDNN sizes its workspace by this.
-  void cacheInfo(c10::DeviceIndex card, size_t* largest) override {
-    if (state_of(card).share.is_open())
-      *largest = std::max(*largest, cards->largest_request(card));
+  void cacheInfo(c10::DeviceIndex gpu, size_t* largest) override {
+    if (state_of(gpu).share.is_open())
+      *largest = std::max(*largest, gpus->largest_request(gpu));
     else
-      stock->cacheInfo(card, largest);
+      stock->cacheInfo(gpu, largest);
   }
 
   void* getBaseAllocation(void* pointer, size_t* size) override {
-    const int card = cards->card_of(address_of(pointer));
-    if (card == Cards::kNone)
+    const int gpu = gpus->gpu_of(address_of(pointer));
+    if (gpu == Gpus::kNone)
       return stock->getBaseAllocation(pointer, size);
-    const AddressRange block = cards->block_at(card, address_of(pointer));
+    const AddressRange block = gpus->block_at(gpu, address_of(pointer));
     TORCH_CHECK(!block.empty(), "invalid device pointer: ", pointer);
     if (size != nullptr)
       *size = block.size();
     return pointer_to(block.begin);
   }
 
-  double getMemoryFraction(c10::DeviceIndex card) override {
-    return state_of(card).share.fraction(card);
+  double getMemoryFraction(c10::DeviceIndex gpu) override {
+    return state_of(gpu).share.fraction(gpu);
   }
 
-  void setMemoryFraction(double fraction, c10::DeviceIndex card) override {
-    state_of(card).share.set_fraction(card, fraction);
+  void setMemoryFraction(double fraction, c10::DeviceIndex gpu) override {
+    state_of(gpu).share.set_fraction(gpu, fraction);
   }
 
-  caching::DeviceStats getDeviceStats(c10::DeviceIndex card) override {
-    caching::DeviceStats stocks = stock->getDeviceStats(card);
-    CardState& state = state_of(card);
-    return state.share.is_open() ? state.counters.read(std::move(stocks), cards->usage(card, false))
+  caching::DeviceStats getDeviceStats(c10::DeviceIndex gpu) override {
+    caching::DeviceStats stocks = stock->getDeviceStats(gpu);
+    GpuState& state = state_of(gpu);
+    return state.share.is_open() ? state.counters.read(std::move(stocks), gpus->usage(gpu, false))
                                  : stocks;
   }
 
-  void resetAccumulatedStats(c10::DeviceIndex card) override {
-    stock->resetAccumulatedStats(card);
-    if (CardState& state = state_of(card); state.share.is_open())
-      state.counters.reset_totals(cards->usage(card, false));
+  void resetAccumulatedStats(c10::DeviceIndex gpu) override {
+    stock->resetAccumulatedStats(gpu);
+    if (GpuState& state = state_of(gpu); state.share.is_open())
+      state.counters.reset_totals(gpus->usage(gpu, false));
   }
 
-  void resetPeakStats(c10::DeviceIndex card) override {
-    stock->resetPeakStats(card);
-    if (CardState& state = state_of(card); state.share.is_open()) {
+  void resetPeakStats(c10::DeviceIndex gpu) override {
+    stock->resetPeakStats(gpu);
+    if (GpuState& state = state_of(gpu); state.share.is_open()) {
       state.counters.reset_peaks();
-      (void)cards->usage(card, true);
+      (void)gpus->usage(gpu, true);
     }
   }
 
-  void beginAllocateToPool(c10::DeviceIndex card, PoolId pool, StockShare::Filter filter) override {
-    state_of(card).share.begin_pool(card, pool, std::move(filter));
+  void beginAllocateToPool(c10::DeviceIndex gpu, PoolId pool, StockShare::Filter filter) override {
+    state_of(gpu).share.begin_pool(gpu, pool, std::move(filter));
   }
 
-  void endAllocateToPool(c10::DeviceIndex card, PoolId pool) override {
-    state_of(card).share.end_pool(pool);
-    stock->endAllocateToPool(card, pool);
+  void endAllocateToPool(c10::DeviceIndex gpu, PoolId pool) override {
+    state_of(gpu).share.end_pool(pool);
+    stock->endAllocateToPool(gpu, pool);
   }
 
-  void releasePool(c10::DeviceIndex card, PoolId pool) override {
-    stock->releasePool(card, pool);
-    state_of(card).share.note_released_pool();
+  void releasePool(c10::DeviceIndex gpu, PoolId pool) override {
+    stock->releasePool(gpu, pool);
+    state_of(gpu).share.note_released_pool();
   }
 
   caching::ShareableHandle shareIpcHandle(void* pointer) override {
-    TORCH_CHECK(cards->card_of(address_of(pointer)) == Cards::kNone,
+    TORCH_CHECK(gpus->gpu_of(address_of(pointer)) == Gpus::kNone,
                 "this CUDA tensor cannot be shared with another process, because elbowroom may "
                 "move its pages. Send tensor.cpu(), or make the tensor inside `with "
                 "torch.cuda.use_mem_pool(pool)` for a torch.cuda.MemPool() that you keep, or run "
@@ -202,18 +202,18 @@ public:
     return stock->shareIpcHandle(pointer);
   }
 
-  void enablePeerAccess(c10::DeviceIndex from, c10::DeviceIndex card) override {
-    stock->enablePeerAccess(from, card);
-    if (state_of(card).share.open(card))
-      cards->grant(card, from);
+  void enablePeerAccess(c10::DeviceIndex from, c10::DeviceIndex gpu) override {
+    stock->enablePeerAccess(from, gpu);
+    if (state_of(gpu).share.open(gpu))
+      gpus->grant(gpu, from);
   }
 
-  /// Without peer access, only the peer call can copy mapped memory between cards.
-  cudaError_t memcpyAsync(void* to, int to_card, const void* from, int from_card, size_t size,
+  /// Without peer access, only the peer call can copy mapped memory between GPUs.
+  cudaError_t memcpyAsync(void* to, int to_gpu, const void* from, int from_gpu, size_t size,
                           cudaStream_t stream, bool has_peer_access) override {
-    if (has_peer_access || to_card == from_card)
-      return stock->memcpyAsync(to, to_card, from, from_card, size, stream, has_peer_access);
-    return cudaMemcpyPeerAsync(to, to_card, from, from_card, size, stream);
+    if (has_peer_access || to_gpu == from_gpu)
+      return stock->memcpyAsync(to, to_gpu, from, from_gpu, size, stream, has_peer_access);
+    return cudaMemcpyPeerAsync(to, to_gpu, from, from_gpu, size, stream);
   }
 
   [[nodiscard]] bool isEnabled() const override { return stock->isEnabled(); }

@@ -26,7 +26,7 @@ void Counters::count(Bytes size, void (Stat::*change)(std::size_t)) {
   const std::lock_guard lock(mutex_);
   for (const std::size_t pool : {kAll, size <= kMiB ? kSmall : kLarge}) {
     (blocks_[pool].*change)(1);
-    (rounded_[pool].*change)(round_up(size, Cards::kAlignment));
+    (rounded_[pool].*change)(round_up(size, Gpus::kAlignment));
     (requested_[pool].*change)(size);
   }
 }
@@ -41,7 +41,7 @@ Bytes Counters::allocated() {
   return static_cast<Bytes>(rounded_[kAll].current);
 }
 
-caching::DeviceStats Counters::read(caching::DeviceStats stocks, const CardUsage& usage) {
+caching::DeviceStats Counters::read(caching::DeviceStats stocks, const GpuUsage& usage) {
   const std::lock_guard lock(mutex_);
   add(stocks.allocation, blocks_);
   add(stocks.active, blocks_);
@@ -74,7 +74,7 @@ void Counters::reset_peaks() {
       stat.reset_peak();
 }
 
-void Counters::reset_totals(const CardUsage& usage) {
+void Counters::reset_totals(const GpuUsage& usage) {
   const std::lock_guard lock(mutex_);
   for (StatArray* const array : {&blocks_, &rounded_, &requested_})
     for (Stat& stat : *array)

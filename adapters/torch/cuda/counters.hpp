@@ -6,22 +6,22 @@
 
 namespace elbowroom::cuda_adapter {
 
-/// One card's `torch.cuda.memory_stats()`. Thread-safe.
+/// One GPU's `torch.cuda.memory_stats()`. Thread-safe.
 ///
 /// Allocated bytes are the live tensors', spilled or not, so that a program which acts on them does
-/// as it would on stock. Reserved bytes are what the card holds.
+/// as it would on stock. Reserved bytes are what the GPU holds.
 class Counters {
 public:
   void note_allocation(Bytes size) { count(size, &c10::CachingAllocator::Stat::increase); }
   void note_free(Bytes size) { count(size, &c10::CachingAllocator::Stat::decrease); }
   void note_refusal();
 
-  /// `stocks` is what the stock allocator counts for the same card.
-  [[nodiscard]] caching::DeviceStats read(caching::DeviceStats stocks, const CardUsage& usage);
+  /// `stocks` is what the stock allocator counts for the same GPU.
+  [[nodiscard]] caching::DeviceStats read(caching::DeviceStats stocks, const GpuUsage& usage);
   [[nodiscard]] Bytes allocated();
 
   void reset_peaks();
-  void reset_totals(const CardUsage& usage);
+  void reset_totals(const GpuUsage& usage);
 
 private:
   using StatArray = c10::CachingAllocator::StatArray;
@@ -33,7 +33,7 @@ private:
   StatArray rounded_{};
   StatArray requested_{};
   std::int64_t refusals_ = 0;
-  CardUsage at_reset_{};
+  GpuUsage at_reset_{};
 };
 
 } // namespace elbowroom::cuda_adapter

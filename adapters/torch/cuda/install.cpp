@@ -2,7 +2,7 @@
 
 namespace elbowroom::cuda_adapter {
 
-Cards* cards = nullptr;
+Gpus* gpus = nullptr;
 caching::CUDAAllocator* stock = nullptr;
 
 } // namespace elbowroom::cuda_adapter
@@ -11,19 +11,19 @@ caching::CUDAAllocator* stock = nullptr;
 extern "C" [[gnu::visibility("default")]] const char*
 elbowroom_install_cuda(elbowroom::Runtime* runtime) {
   using namespace elbowroom::cuda_adapter;
-  if (cards != nullptr)
+  if (gpus != nullptr)
     return nullptr;
   stock = caching::get();
   if (stock->name() != "native" && stock->name() != "cudaMallocAsync")
     return "the program has installed a CUDA allocator of its own";
-  cards = &runtime->cards();
-  cards->set_hooks(
-      {[](int card) -> void* {
-         return c10::cuda::getCurrentCUDAStream(static_cast<c10::DeviceIndex>(card)).stream();
+  gpus = &runtime->gpus();
+  gpus->set_hooks(
+      {[](int gpu) -> void* {
+         return c10::cuda::getCurrentCUDAStream(static_cast<c10::DeviceIndex>(gpu)).stream();
        },
-       [](int card) {
+       [](int gpu) {
          auto status = cudaStreamCaptureStatusNone;
-         const auto stream = c10::cuda::getCurrentCUDAStream(static_cast<c10::DeviceIndex>(card));
+         const auto stream = c10::cuda::getCurrentCUDAStream(static_cast<c10::DeviceIndex>(gpu));
          C10_CUDA_IGNORE_ERROR(cudaStreamIsCapturing(stream, &status));
          return status != cudaStreamCaptureStatusNone;
        },

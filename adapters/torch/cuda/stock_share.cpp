@@ -5,14 +5,14 @@
 namespace elbowroom::cuda_adapter {
 namespace {
 
-/// Emptying the stock allocator's cache waits for the card.
+/// Emptying the stock allocator's cache waits for the GPU.
 constexpr Bytes kWorthReclaiming = 16 * kMiB;
 
-/// On all cards. Emptying that cache would break a capture on any of them.
+/// On all GPUs. Emptying that cache would break a capture on any of them.
 std::atomic<int> open_pools = 0;
 
-c10::DeviceIndex index_of(int card) {
-  return static_cast<c10::DeviceIndex>(card);
+c10::DeviceIndex index_of(int gpu) {
+  return static_cast<c10::DeviceIndex>(gpu);
 }
 
 struct Held {
@@ -20,8 +20,8 @@ struct Held {
   Bytes reserved;
 };
 
-Held held_by_stock(int card) {
-  const caching::DeviceStats figures = stock->getDeviceStats(index_of(card));
+Held held_by_stock(int gpu) {
+  const caching::DeviceStats figures = stock->getDeviceStats(index_of(gpu));
   return {static_cast<Bytes>(figures.allocated_bytes[0].current),
           static_cast<Bytes>(figures.reserved_bytes[0].current)};
 }
@@ -35,45 +35,45 @@ Bytes segment_for(Bytes size) {
 
 } // namespace
 
-Bytes StockShare::total(int card) {
+Bytes StockShare::total(int gpu) {
   if (total_ == 0) {
     cudaDeviceProp properties{};
-    C10_CUDA_CHECK(cudaGetDeviceProperties(&properties, card));
+    C10_CUDA_CHECK(cudaGetDeviceProperties(&properties, gpu));
     total_ = properties.totalGlobalMem;
   }
   return total_;
 }
 
-bool StockShare::try_to_open(int card) {
-  if (!cards->open(card))
+bool StockShare::try_to_open(int gpu) {
+  if (!gpus->open(gpu))
     return false;
   const std::lock_guard lock(mutex_);
   if (is_open_)
     return true;
   static std::once_flag is_watching;
   std::call_once(is_watching, watch_for_strange_operators);
-  if (held_by_stock(card).reserved != 0)
+  if (held_by_stock(gpu).reserved != 0)
     stock->emptyCache();
-  allocated_at_reclaim_ = held_by_stock(card).allocated;
+  allocated_at_reclaim_ = held_by_stock(gpu).allocated;
   may_shrink_ = allocated_at_reclaim_ != 0;
   is_open_ = true;
-  recount(card);
-  if (fraction(card) < 1)
-    set_fraction(card, fraction(card));
+  recount(gpu);
+  if (fraction(gpu) < 1)
+    set_fraction(gpu, fraction(gpu));
   return true;
 }
 
 /// A graph's pool is opened before its capture begins, when its filter takes no stream. Any other
 /// pool's takes this thread's.
-void StockShare::begin_pool(int card, PoolId pool, Filter filter) {
-  (void)open(card);
-  cudaStream_t stream = c10::cuda::getCurrentCUDAStream(index_of(card)).stream();
+void StockShare::begin_pool(int gpu, PoolId pool, Filter filter) {
+  (void)open(gpu);
+  cudaStream_t stream = c10::cuda::getCurrentCUDAStream(index_of(gpu)).stream();
   const bool is_capturing =
       c10::cuda::currentStreamCaptureStatusMayInitCtx() != c10::cuda::CaptureStatus::None;
   const bool is_capture = is_capturing || !filter(stream);
-  stock->beginAllocateToPool(index_of(card), pool, filter);
+  stock->beginAllocateToPool(index_of(gpu), pool, filter);
   if (is_capture)
-    cards->freeze(!is_capturing);
+    gpus->freeze(!is_capturing);
   const std::lock_guard lock(mutex_);
   pools_.push_back({pool, std::move(filter), is_capture});
   ++open_pools;
@@ -90,7 +90,7 @@ void StockShare::end_pool(PoolId pool) {
   --open_pools;
   lock.unlock();
   if (was_capture)
-    cards->thaw();
+    gpus->thaw();
 }
 
 bool StockShare::is_pooled(cudaStream_t stream) {
@@ -102,22 +102,22 @@ bool StockShare::is_pooled(cudaStream_t stream) {
 }
 
 /// With no room lent, it may still find the block in its cache.
-void StockShare::allocate(int card, Bytes size, c10::function_ref<void()> allocate) {
+void StockShare::allocate(int gpu, Bytes size, c10::function_ref<void()> allocate) {
   const std::lock_guard lock(mutex_);
-  const bool is_refused = is_open_ && !cards->lend(card, segment_for(size));
+  const bool is_refused = is_open_ && !gpus->lend(gpu, segment_for(size));
   const std::optional<Bytes> allowed = is_open_ ? reserved_ + (is_refused ? 0 : segment_for(size))
-                                                : cards->budget_for(card, total(card));
-  const auto done = c10::make_scope_exit([&] { recount(card); });
+                                                : gpus->budget_for(gpu, total(gpu));
+  const auto done = c10::make_scope_exit([&] { recount(gpu); });
   const double share =
-      static_cast<double>(allowed.value_or(SIZE_MAX - 1) + 1) / static_cast<double>(total(card));
-  if (const double wanted = std::min(share, fraction(card));
-      wanted != stock->getMemoryFraction(index_of(card)))
-    stock->setMemoryFraction(wanted, index_of(card));
+      static_cast<double>(allowed.value_or(SIZE_MAX - 1) + 1) / static_cast<double>(total(gpu));
+  if (const double wanted = std::min(share, fraction(gpu));
+      wanted != stock->getMemoryFraction(index_of(gpu)))
+    stock->setMemoryFraction(wanted, index_of(gpu));
   try {
     allocate();
   } catch (const c10::OutOfMemoryError&) {
     if (is_refused)
-      cards->refuse_loan(card, segment_for(size));
+      gpus->refuse_loan(gpu, segment_for(size));
     throw;
   }
 }
@@ -128,41 +128,41 @@ void StockShare::note_released_pool() {
   may_shrink_ = true;
 }
 
-void StockShare::recount(int card) {
+void StockShare::recount(int gpu) {
   if (!is_open_)
     return;
   const std::lock_guard lock(mutex_);
-  reserved_ = held_by_stock(card).reserved;
-  cards->set_lent(card, reserved_);
+  reserved_ = held_by_stock(gpu).reserved;
+  gpus->set_lent(gpu, reserved_);
 }
 
-void StockShare::reclaim(int card) {
+void StockShare::reclaim(int gpu) {
   if (!may_shrink_ || open_pools != 0) [[likely]]
     return;
   const std::lock_guard lock(mutex_);
-  const Bytes allocated = held_by_stock(card).allocated;
+  const Bytes allocated = held_by_stock(gpu).allocated;
   if (allocated != 0 && allocated + kWorthReclaiming > allocated_at_reclaim_)
     return;
   stock->emptyCache();
   allocated_at_reclaim_ = allocated;
   may_shrink_ = allocated != 0;
-  recount(card);
+  recount(gpu);
 }
 
-double StockShare::fraction(int card) {
+double StockShare::fraction(int gpu) {
   const std::lock_guard lock(mutex_);
   if (!fraction_)
-    fraction_ = stock->getMemoryFraction(index_of(card));
+    fraction_ = stock->getMemoryFraction(index_of(gpu));
   return *fraction_;
 }
 
 /// Lowering the ceiling may collect garbage, so the lock is not held.
-void StockShare::set_fraction(int card, double fraction) {
+void StockShare::set_fraction(int gpu, double fraction) {
   TORCH_CHECK_VALUE(0 <= fraction && fraction <= 1, "the fraction is ", fraction,
                     ", and must be between 0 and 1");
-  if (open(card))
-    cards->set_ceiling(card, fraction < 1 ? std::optional(static_cast<Bytes>(
-                                                fraction * static_cast<double>(total(card))))
+  if (open(gpu))
+    gpus->set_ceiling(gpu, fraction < 1 ? std::optional(static_cast<Bytes>(
+                                                fraction * static_cast<double>(total(gpu))))
                                           : std::nullopt);
   const std::lock_guard lock(mutex_);
   fraction_ = fraction;

@@ -20,7 +20,7 @@ struct Declaration {
   bool (*applies)(const Call&);
   Stack (*run)(const Call&, Tiles&);
   std::optional<Backward> backward{};
-  /// Whether it treats each element on its own. Other kernels on a card choose their order of
+  /// Whether it treats each element on its own. Other kernels on a GPU choose their order of
   /// summing by the shape.
   bool is_pointwise = false;
 };
@@ -55,7 +55,7 @@ private:
   bool before_;
 };
 
-/// Dense, on the CPU or a card, and with no subclass, wrapper or lazy sign.
+/// Dense, on the CPU or a GPU, and with no subclass, wrapper or lazy sign.
 bool is_ordinary(const Tensor& tensor);
 
 inline Bytes bytes_of(const Tensor& tensor) {

@@ -79,7 +79,7 @@ Tensor checksum_of_operands(const Call& call, Tiles& tiles) {
 /// versions miss a write through NumPy or `.data`. While a graph is captured nothing can be read.
 void check_operands(const Declaration& declaration, const Call& call, const Tensor& before,
                     Tiles& tiles) {
-  TORCH_CHECK((before.is_cuda() && runtime->cards().has_captured()) ||
+  TORCH_CHECK((before.is_cuda() && runtime->gpus().has_captured()) ||
                   checksum_of_operands(call, tiles).equal(before),
               "elbowroom: an operand of ", declaration.name,
               " was changed between its forward and backward passes, and it runs in tiles, which "

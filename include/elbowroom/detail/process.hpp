@@ -22,7 +22,7 @@ struct TorchCalls {
 
 extern "C" {
 
-ELBOWROOM_API void elbowroom_install_torch(elbowroom::Runtime* target, bool serves_cards);
+ELBOWROOM_API void elbowroom_install_torch(elbowroom::Runtime* target, bool serves_gpus);
 ELBOWROOM_API const elbowroom::TorchCalls* elbowroom_torch_calls();
 
 /// Starts the process's own arena, and has `install` attach a framework to it.

@@ -58,7 +58,7 @@ public:
   static constexpr std::size_t kMostStorages = 256;
 
   /// Before the call. One that only makes room for a later operator to fill has a prospect too.
-  [[nodiscard]] virtual Prospect prospect(bool /*is_on_card*/) const { return Prospect::kNone; }
+  [[nodiscard]] virtual Prospect prospect(bool /*is_on_gpu*/) const { return Prospect::kNone; }
   virtual void list_storages(std::vector<StorageAccess>& /*storages*/) const {}
 
   /// After the call, whether or not it failed: starts or renews the watch on each storage of

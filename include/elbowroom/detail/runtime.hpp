@@ -3,7 +3,7 @@
 // The line between the compiled core and an adapter, which is compiled on the user's machine
 // against their framework. Both come from one release: this is not a stable interface.
 
-#include "elbowroom/detail/cards.hpp"
+#include "elbowroom/detail/gpus.hpp"
 #include "elbowroom/detail/lean.hpp"
 #include "elbowroom/detail/observer.hpp"
 #include "elbowroom/detail/recipe.hpp"
@@ -25,7 +25,7 @@ struct Operand {
   AddressRange span; ///< from its first element to its last
   /// Its place among the arguments, by which the same operand is recognised in the next step.
   std::uint32_t position;
-  bool is_on_card = false;
+  bool is_on_gpu = false;
 };
 
 /// Whether an operator updates its operands in one pass and allocates nothing, as an optimizer's
@@ -103,12 +103,12 @@ public:
   /// Null unless the run is being recorded.
   [[nodiscard]] virtual Observer* observer() = 0;
 
-  [[nodiscard]] virtual Cards& cards() = 0;
+  [[nodiscard]] virtual Gpus& gpus() = 0;
 
   /// The host's.
   [[nodiscard]] virtual AddressRange addresses() const = 0;
 
-  /// That of the card which `address` is on, or else the host's.
+  /// That of the GPU which `address` is on, or else the host's.
   [[nodiscard]] virtual Bytes budget_at(Address address) const = 0;
 
   /// Aligned to 64 bytes. Null where the system's allocator is to be used, as in a forked child.

@@ -73,7 +73,7 @@ def _headline(inventory: facts.Inventory, stats: dict[str, int]) -> str:
     return (
         f"Tensors hold {size(inventory['bytes'])}{on_disk}. The budget is "
         f"{size(stats['budget_bytes'])}, the cache has {size(cache)}, and "
-        f"{size(stats['outside_bytes'])} is outside the arena."
+        f"{size(stats['outside_bytes'])} is outside the budget."
     )
 
 

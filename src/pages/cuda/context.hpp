@@ -7,7 +7,7 @@
 
 namespace elbowroom::cuda {
 
-/// One card's primary context, which is the one that frameworks use. Thread-safe.
+/// One GPU's primary context, which is the one that frameworks use. Thread-safe.
 class Context {
 public:
   /// Throws `Unusable`.

@@ -12,9 +12,9 @@ Copier::~Copier() {
 template <class Queue>
 bool Copier::run(Queue queue) {
   std::unique_lock lock(mutex_);
-  if (is_in_doubt_ && !streams_.drain())
+  if (needs_drain_ && !streams_.drain())
     return false;
-  is_in_doubt_ = false;
+  needs_drain_ = false;
   void* stream = nullptr;
   if (idle_.empty()) {
     if (!CUDA_TRY(context_, cuStreamCreate, &stream, kNonBlockingStream))
@@ -29,7 +29,7 @@ bool Copier::run(Queue queue) {
   lock.lock();
   idle_.push_back(stream);
   if (!has_ended) {
-    is_in_doubt_ = true;
+    needs_drain_ = true;
     streams_.note_unknown_work();
   }
   return is_queued && has_ended;

@@ -23,7 +23,7 @@ public:
   [[nodiscard]] bool copy(std::span<const Copy> copies);
   [[nodiscard]] bool copy(Copy one) { return copy({&one, 1}); }
 
-  /// The same for a fill by the card itself.
+  /// The same for a fill by the GPU itself.
   [[nodiscard]] bool fill(Address page, unsigned word);
 
 private:
@@ -35,7 +35,7 @@ private:
   std::mutex mutex_;
   std::vector<void*> idle_;
   /// A copy's end was never seen, and it may still be running.
-  bool is_in_doubt_ = false;
+  bool needs_drain_ = false;
 };
 
 } // namespace elbowroom::cuda

@@ -64,7 +64,7 @@ bool CudaPages::remove(Lock& lock, Address page) {
   }
   const Frame frame = frames_.extract(page).mapped();
   stuck_.erase(page);
-  if (frame.is_lodger)
+  if (frame.is_foreign)
     return true;
   ++released_;
   if (!CUDA_TRY(context_, cuMemRelease, frame.handle))
@@ -93,7 +93,7 @@ bool CudaPages::back(AddressRange range) {
   for (Address page = range.begin; page < range.end; page += kPageSize) {
     Handle handle = 0;
     const bool is_made = CUDA_TRY(context_, cuMemCreate, &handle, kPageSize, &properties_, 0);
-    if (is_made && put(page, {handle}, !parking_.contains(page))) {
+    if (is_made && put(page, {handle}, !staging_.contains(page))) {
       ++created_;
       continue;
     }
@@ -125,7 +125,7 @@ bool CudaPages::relocate(Address from, Address to, bool maps) {
   if (!put(to, frame, maps))
     return false;
   if (frame.is_mapped && !CUDA_TRY(context_, cuMemUnmap, from, kPageSize)) {
-    frames_.at(to).is_lodger = true;
+    frames_.at(to).is_foreign = true;
     stuck_.insert(to);
     (void)settle(lock);
     return false;
@@ -135,7 +135,7 @@ bool CudaPages::relocate(Address from, Address to, bool maps) {
 }
 
 bool CudaPages::move(Address from, Address to) {
-  return relocate(from, to, !parking_.contains(to));
+  return relocate(from, to, !staging_.contains(to));
 }
 
 bool CudaPages::salvage(Address from, Address to) {
@@ -152,7 +152,7 @@ bool CudaPages::copy(Address to, AddressRange from) {
 }
 
 std::uint64_t CudaPages::busy_until(Address page) const {
-  return parking_.contains(page) ? 0 : streams_.busy_until(page);
+  return staging_.contains(page) ? 0 : streams_.busy_until(page);
 }
 
 bool CudaPages::reach(Address page) {
@@ -164,7 +164,7 @@ bool CudaPages::reach(Address page) {
          CUDA_TRY(context_, cuMemSetAccess, page, kPageSize, rights_.data(), rights_.size());
 }
 
-bool CudaPages::lodge(Address address, CudaPages& owner, Address page) {
+bool CudaPages::map_foreign(Address address, CudaPages& owner, Address page) {
   Lock owner_lock(owner.mutex_);
   const Handle handle = owner.frames_.at(page).handle;
   owner_lock.unlock();
@@ -173,7 +173,7 @@ bool CudaPages::lodge(Address address, CudaPages& owner, Address page) {
          put(address, {handle, false, true}, true);
 }
 
-bool CudaPages::dislodge(Address address) {
+bool CudaPages::unmap_foreign(Address address) {
   Lock lock(mutex_);
   return !frames_.contains(address) || remove(lock, address);
 }

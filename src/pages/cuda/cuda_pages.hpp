@@ -7,7 +7,7 @@
 
 namespace elbowroom::cuda {
 
-/// Pages from the driver's virtual memory calls, on a card or pinned on the host.
+/// Pages from the driver's virtual memory calls, on a GPU or pinned on the host.
 ///
 /// Each page is a handle and a mapping of its own, since the driver unmaps only whole mappings.
 /// No page is unmapped until the work that `Streams` knows to use it is done.
@@ -27,13 +27,13 @@ public:
   [[nodiscard]] bool copy(Address to, AddressRange from) override;
   [[nodiscard]] std::size_t move_allowance() const override { return SIZE_MAX; }
   void set_inherited(AddressRange /*range*/, bool /*inherited*/) override {}
-  void set_parking(AddressRange range) override { parking_ = range; }
+  void set_staging(AddressRange range) override { staging_ = range; }
   [[nodiscard]] std::uint64_t busy_until(Address page) const override;
 
   /// The smallest page that the driver can make here.
   [[nodiscard]] std::optional<Bytes> granularity();
 
-  /// Maps a parked page, which saves 74 µs by not being mapped until it is needed.
+  /// Maps a staged page, which saves 74 µs by not being mapped until it is needed.
   [[nodiscard]] bool reach(Address page);
 
   /// `move` and `reach` in one, so that a failure leaves the page where it was.
@@ -41,12 +41,12 @@ public:
     return relocate(from, to, true);
   }
 
-  /// Shows a page of `owner` at an unbacked address here too, until `release` or `dislodge`.
-  [[nodiscard]] bool lodge(Address address, CudaPages& owner, Address page);
-  [[nodiscard]] bool dislodge(Address address);
+  /// Shows a page of `owner` at an unbacked address here too, until `release` or `unmap_foreign`.
+  [[nodiscard]] bool map_foreign(Address address, CudaPages& owner, Address page);
+  [[nodiscard]] bool unmap_foreign(Address address);
   [[nodiscard]] bool is_mapped(Address page) const;
 
-  /// Lets another card reach every page, now and later.
+  /// Lets another GPU reach every page, now and later.
   [[nodiscard]] bool grant(Context& peer);
 
   /// Tries again to unmap what the driver once refused to. False if any is left.
@@ -59,7 +59,7 @@ private:
   struct Frame {
     Handle handle;
     bool is_mapped = false;
-    bool is_lodger = false;
+    bool is_foreign = false;
   };
   using Lock = std::unique_lock<std::mutex>;
 
@@ -71,14 +71,14 @@ private:
   Context& context_;
   Streams& streams_;
   AllocationProperties properties_;
-  AddressRange parking_{};
+  AddressRange staging_{};
 
   mutable std::mutex mutex_;
   std::vector<AccessRights> rights_;
   std::vector<AddressRange> reservations_;
   std::unordered_map<Address, Frame> frames_;
   /// Let go of by the caller, and not yet by the driver. No page is added while there are any, so
-  /// that they never take the card over its budget.
+  /// that they never take the GPU over its budget.
   std::set<Address> stuck_;
   std::vector<Handle> stuck_handles_;
   std::uint64_t created_ = 0;

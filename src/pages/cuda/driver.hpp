@@ -42,7 +42,7 @@ struct AccessRights {
   int flags = 3; ///< read and write
 };
 
-/// A card or its driver cannot do what is needed. The message is a clause.
+/// A GPU or its driver cannot do what is needed. The message is a clause.
 class Unusable : public std::runtime_error {
 public:
   using std::runtime_error::runtime_error;

@@ -6,28 +6,28 @@
 namespace elbowroom::cuda {
 namespace {
 
-constexpr Lane kLanesWithBits = 64;
+constexpr StreamId kStreamsWithBits = 64;
 
 } // namespace
 
-Lane Streams::lane_of(void* stream) {
+StreamId Streams::id_of(void* stream) {
   const std::lock_guard lock(mutex_);
-  const auto [entry, is_new] = lanes_.try_emplace(stream, static_cast<Lane>(lanes_.size() + 1));
+  const auto [entry, is_new] = stream_ids_.try_emplace(stream, static_cast<StreamId>(stream_ids_.size() + 1));
   if (is_new)
     timelines_.push_back({stream});
   return entry->second;
 }
 
-void Streams::note_use(AddressRange span, Lane lane) {
+void Streams::note_use(AddressRange span, StreamId stream_id) {
   const std::lock_guard lock(mutex_);
-  if (!is_following_ || lane >= kLanesWithBits) {
+  if (!is_following_ || stream_id >= kStreamsWithBits) {
     unknown_work_ = ticket_;
     return;
   }
-  timelines_[lane - 1].last_use = ticket_;
+  timelines_[stream_id - 1].last_use = ticket_;
   for (Address page = round_down(span.begin, kPageSize); page < span.end; page += kPageSize) {
     Use& use = uses_[page];
-    use = {use.lanes | std::uint64_t{1} << lane, ticket_};
+    use = {use.stream_ids | std::uint64_t{1} << stream_id, ticket_};
   }
 }
 
@@ -43,12 +43,12 @@ void Streams::pass(Timeline& timeline, Ticket ticket) {
     spare_events_.push_back(std::move(timeline.marks.front().event));
 }
 
-/// If an event cannot be recorded, a wait drains the card instead.
-void Streams::mark(Lane lane) {
+/// If an event cannot be recorded, a wait drains the GPU instead.
+void Streams::mark(StreamId stream_id) {
   if (!is_following_)
     return;
   const std::lock_guard lock(mutex_);
-  Timeline& timeline = timelines_[lane - 1];
+  Timeline& timeline = timelines_[stream_id - 1];
   if (timeline.last_use <= (timeline.marks.empty() ? timeline.done : timeline.marks.back().ticket))
     return;
   while (!timeline.marks.empty() && timeline.marks.front().event->has_passed())
@@ -80,18 +80,18 @@ bool Streams::drain() {
   return true;
 }
 
-std::optional<std::pair<Lane, Streams::Ticket>> Streams::next_wait(Address page) const {
+std::optional<std::pair<StreamId, Streams::Ticket>> Streams::next_wait(Address page) const {
   if (unknown_work_ > drained_)
-    return std::pair(kNoLane, unknown_work_);
+    return std::pair(kNoStream, unknown_work_);
   const auto use = uses_.find(page);
   if (use == uses_.end())
     return std::nullopt;
-  for (std::uint64_t lanes = use->second.lanes; lanes != 0; lanes &= lanes - 1) {
-    const auto lane = static_cast<Lane>(std::countr_zero(lanes));
-    const Timeline& timeline = timelines_[lane - 1];
+  for (std::uint64_t stream_ids = use->second.stream_ids; stream_ids != 0; stream_ids &= stream_ids - 1) {
+    const auto stream_id = static_cast<StreamId>(std::countr_zero(stream_ids));
+    const Timeline& timeline = timelines_[stream_id - 1];
     if (const Ticket ticket = std::min(use->second.ticket, timeline.last_use);
         ticket > timeline.done)
-      return std::pair(lane, ticket);
+      return std::pair(stream_id, ticket);
   }
   return std::nullopt;
 }
@@ -101,7 +101,7 @@ bool Streams::wait_for(Address page) {
   while (const auto wait = next_wait(page)) {
     is_following_ = true;
     const Ticket ticket = wait->second;
-    Timeline* const timeline = wait->first != kNoLane ? &timelines_[wait->first - 1] : nullptr;
+    Timeline* const timeline = wait->first != kNoStream ? &timelines_[wait->first - 1] : nullptr;
     if (timeline == nullptr || timeline->marks.empty() || timeline->marks.back().ticket < ticket) {
       lock.unlock();
       if (!drain())

@@ -11,7 +11,7 @@
 
 namespace elbowroom::cuda {
 
-/// Knows which queued work may still use each page of a card, and waits for just that.
+/// Knows which queued work may still use each page of a GPU, and waits for just that.
 ///
 /// Uses carry a ticket, from a counter that advances at each event and each drain. So an event
 /// covers every use on its stream with a ticket no later than its own.
@@ -19,10 +19,10 @@ class Streams final : public WorkOrder {
 public:
   explicit Streams(Context& context) : context_(context) {}
 
-  [[nodiscard]] Lane lane_of(void* stream) override;
-  void note_use(AddressRange span, Lane lane) override;
+  [[nodiscard]] StreamId id_of(void* stream) override;
+  void note_use(AddressRange span, StreamId stream_id) override;
   void note_unknown_work() override;
-  void mark(Lane lane) override;
+  void mark(StreamId stream_id) override;
   [[nodiscard]] bool is_following() const override { return is_following_; }
   [[nodiscard]] bool drain() override;
 
@@ -32,7 +32,7 @@ public:
   /// Zero if the page is known to be idle. Otherwise, the lower the sooner it will be.
   [[nodiscard]] std::uint64_t busy_until(Address page) const;
 
-  /// Another card's work can reach these pages. It outlives this.
+  /// Another GPU's work can reach these pages. It outlives this.
   void add_peer(Context& peer);
 
 private:
@@ -51,18 +51,18 @@ private:
   };
 
   struct Use {
-    std::uint64_t lanes = 0; ///< a bit for each
+    std::uint64_t stream_ids = 0; ///< a bit for each
     Ticket ticket = 0;
   };
 
-  /// A lane that the page is still waiting for, and until when. `kNoLane` stands for all work.
-  [[nodiscard]] std::optional<std::pair<Lane, Ticket>> next_wait(Address page) const;
+  /// A stream id that the page is still waiting for, and until when. `kNoStream` stands for all work.
+  [[nodiscard]] std::optional<std::pair<StreamId, Ticket>> next_wait(Address page) const;
   void pass(Timeline& timeline, Ticket ticket);
 
   Context& context_;
   mutable std::mutex mutex_;
-  std::unordered_map<void*, Lane> lanes_;
-  std::deque<Timeline> timelines_; ///< lane 1 is first
+  std::unordered_map<void*, StreamId> stream_ids_;
+  std::deque<Timeline> timelines_; ///< stream id 1 is first
   std::unordered_map<Address, Use> uses_;
   std::vector<std::shared_ptr<Event>> spare_events_;
   std::vector<Context*> peers_;

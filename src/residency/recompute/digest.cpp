@@ -7,7 +7,7 @@ namespace {
 
 /// On the host, one word in each of these. It is odd in words, so that it meets every column.
 constexpr Bytes kSampleStride = 8 * kKiB + 8;
-/// On a card, where each copy costs a call, this much of each page.
+/// On a GPU, where each copy costs a call, this much of each page.
 constexpr Bytes kSampleOfPage = 4 * kKiB;
 
 void absorb(Fingerprint& digest, Fingerprint part) {
@@ -34,22 +34,22 @@ void absorb_all(Fingerprint& digest, AddressRange bytes) {
 
 std::optional<Fingerprint> digest_of(Ledger& ledger, const Block& block, bool takes_all) {
   const AddressRange bytes = AddressRange::sized(block.range.begin, block.requested);
-  const bool is_card = ledger.order != nullptr;
+  const bool is_gpu = ledger.order != nullptr;
   Fingerprint digest = 0;
-  if (!is_card && !takes_all) {
+  if (!is_gpu && !takes_all) {
     absorb_words(digest, bytes, kSampleStride);
     return digest;
   }
-  if (is_card && !ledger.order->drain())
+  if (is_gpu && !ledger.order->drain())
     return std::nullopt;
   const Bytes most = takes_all ? kPageSize : kSampleOfPage;
-  std::vector<char> staged(is_card ? std::min(most, bytes.size()) : 0);
+  std::vector<char> staged(is_gpu ? std::min(most, bytes.size()) : 0);
   for (Address at = bytes.begin; at < bytes.end; at += kPageSize) {
     const auto part = AddressRange::sized(at, std::min(most, bytes.end - at));
-    if (is_card && !ledger.backend.copy(address_of(staged.data()), part))
+    if (is_gpu && !ledger.backend.copy(address_of(staged.data()), part))
       return std::nullopt;
     absorb_all(digest,
-               is_card ? AddressRange::sized(address_of(staged.data()), part.size()) : part);
+               is_gpu ? AddressRange::sized(address_of(staged.data()), part.size()) : part);
   }
   return digest;
 }

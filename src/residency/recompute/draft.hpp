@@ -34,7 +34,7 @@ struct Draft {
   std::uint64_t last_serial = 0;
   std::chrono::steady_clock::time_point started;
   std::chrono::nanoseconds stalled_before{};
-  /// On a card: its key in `CardTimes`, and what that said.
+  /// On a GPU: its key in `GpuTimes`, and what that said.
   std::uint64_t call = 0;
   std::optional<double> known_seconds;
 };

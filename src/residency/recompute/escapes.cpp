@@ -75,7 +75,7 @@ std::optional<Shortage> Recomputer::escape(Address address, bool is_lasting) {
     std::optional<Shortage> shortage;
     const Unlocked unlocked(lock);
     // It cannot wait for other threads to make room, and with a tier it never had to.
-    serve(spills() && !is_card() ? Overdraft::kWhileTierWorks : Overdraft::kNever,
+    serve(spills() && !is_gpu() ? Overdraft::kWhileTierWorks : Overdraft::kNever,
           [&](Lock& inner, ThreadState& thread) {
             if (!rebuilder_.rebuild(inner, thread, value) ||
                 !settle_dependents(inner, thread, value))
@@ -90,7 +90,7 @@ std::optional<Shortage> Recomputer::escape(Address address, bool is_lasting) {
 
 /// The reader may go on to use its pointer in a system call, so from now on the block is spilled if
 /// it can be.
-std::optional<Shortage> Recomputer::rebuild_unannounced(Address address, bool may_overdraw) {
+std::optional<Shortage> Recomputer::rebuild_undeclared(Address address, bool may_overdraw) {
   std::optional<Shortage> shortage;
   serve(may_overdraw ? Overdraft::kAlways : Overdraft::kNever,
         [&](Lock& lock, ThreadState& thread) {
@@ -118,7 +118,7 @@ bool Recomputer::mend(Address address) {
     if (::getpid() != process_)
       throw std::runtime_error("elbowroom: a forked child used a tensor that had been dropped, and "
                                "did not fit at the fork. Raise --budget, or allow spilling.");
-    if (const auto shortage = rebuild_unannounced(address, true))
+    if (const auto shortage = rebuild_undeclared(address, true))
       throw std::runtime_error(
           shortage->describe("elbowroom: recomputing a tensor for native code"));
   } catch (const std::exception& error) {
@@ -142,7 +142,7 @@ void Recomputer::stop_dropping() {
   lock.unlock();
   for (const auto& [serial, address] : dropped) {
     try {
-      (void)rebuild_unannounced(address, spills() && !is_card());
+      (void)rebuild_undeclared(address, spills() && !is_gpu());
     } catch (const std::exception&) { // NOLINT(bugprone-empty-catch)
       // It stays dropped, and whoever next uses it is told.
     }

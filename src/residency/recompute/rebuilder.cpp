@@ -5,7 +5,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr std::size_t kMostAnnounced = 40;
+constexpr std::size_t kMostDeclared = 40;
 /// Past any argument's or result's.
 constexpr std::uint32_t kFirstPosition = 1U << 31U;
 
@@ -71,7 +71,7 @@ public:
     graph_.set_keeping_recipes(true);
     thread_.has_pins = true;
     if (ledger_.order != nullptr)
-      thread_.lane = ledger_.order->lane_of(allocator_.settings().current_stream());
+      thread_.stream_id = ledger_.order->id_of(allocator_.settings().current_stream());
     for (const Node::Input& input : node_.inputs)
       use(*input.value);
     for (Value* const output : node_.outputs) {
@@ -135,20 +135,20 @@ private:
     return false;
   }
 
-  /// A card's replay is alone on it, so it needs no order among streams.
-  [[nodiscard]] bool wait_for_card() const {
+  /// A GPU's replay is alone on it, so it needs no order among streams.
+  [[nodiscard]] bool wait_for_gpu() const {
     return ledger_.order == nullptr || ledger_.order->drain();
   }
 
   [[nodiscard]] bool bring_in_inputs() {
     std::vector<Operand> operands;
-    std::vector<Operand>& announced = thread_.draft.replay_operands;
+    std::vector<Operand>& declared = thread_.draft.replay_operands;
     for (const Node::Input& input : node_.inputs) {
       storages_.push_back(input.value->block->range.begin);
       operands.push_back({AddressRange::sized(storages_.back() + input.offset, input.size), 0});
-      if (input.value->is_live && thread_.draft.is_open && announced.size() < kMostAnnounced)
-        announced.push_back(
-            {operands.back().span, kFirstPosition + static_cast<std::uint32_t>(announced.size())});
+      if (input.value->is_live && thread_.draft.is_open && declared.size() < kMostDeclared)
+        declared.push_back(
+            {operands.back().span, kFirstPosition + static_cast<std::uint32_t>(declared.size())});
     }
     thread_.draft.replay_need = std::max(thread_.draft.replay_need, node_.need);
     if (node_.target == Node::Target::kUpdate)
@@ -180,7 +180,7 @@ private:
     const Address from = std::exchange(storages_.back(), made_[0]->range.begin);
     const bool is_copied = [&] {
       const Unlocked unlocked(lock_);
-      return wait_for_card() &&
+      return wait_for_gpu() &&
              ledger_.backend.copy(storages_.back(), AddressRange::sized(from, size));
     }();
     return is_copied || refuse();
@@ -203,7 +203,7 @@ private:
       made_[index]->is_taken_over = true;
   }
 
-  /// False if the card could not be waited for.
+  /// False if the GPU could not be waited for.
   [[nodiscard]] bool call_recipe() {
     const auto stalled_before = ledger_.totals.stalled;
     // To the graph, the old value is whole until the end: were it missing meanwhile, every step of
@@ -216,12 +216,12 @@ private:
     bool has_run = false;
     try {
       const Unlocked unlocked(lock_);
-      if (!wait_for_card())
+      if (!wait_for_gpu())
         return false;
       const auto now = allocator_.settings().operator_clock;
       const auto start = now();
       node_.recipe->replay(storages_, [this](auto... result) { take_result(result...); });
-      has_run = wait_for_card();
+      has_run = wait_for_gpu();
       time = now() - start;
     } catch (...) {
       take_overwritten();
@@ -267,7 +267,7 @@ private:
   std::vector<Block*> made_;   ///< by result, until a value has taken it
   std::vector<Address> storages_;
   Value* overwritten_ = nullptr;
-  /// On a card a nested call adds to the thread's operands, and the recipe's are not the
+  /// On a GPU a nested call adds to the thread's operands, and the recipe's are not the
   /// operator's.
   std::size_t own_operands_ = thread_.operands.size();
 };

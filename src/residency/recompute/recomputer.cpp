@@ -44,7 +44,7 @@ Block* Recomputer::block_at(Address address) const {
 
 void Recomputer::open(Draft& draft, const Operation& operation) const {
   draft.is_open = true;
-  draft.prospect = ledger_.keeps_recipes && service_.is_running() ? operation.prospect(is_card())
+  draft.prospect = ledger_.keeps_recipes && service_.is_running() ? operation.prospect(is_gpu())
                                                                   : Prospect::kNone;
   draft.last_serial = ledger_.table.last_serial();
   draft.accesses.clear();
@@ -60,7 +60,7 @@ bool Recomputer::prepare(Lock& lock, ThreadState& thread) {
     return true;
   start_serving();
   // Another library may have replaced the handler since the last operator.
-  if (ledger_.totals.dropped != 0 && !is_card())
+  if (ledger_.totals.dropped != 0 && !is_gpu())
     FaultGate::install_handler();
   Draft& draft = thread.draft;
   open(draft, *thread.operation);
@@ -188,9 +188,9 @@ void Recomputer::start_clock(ThreadState& thread) const {
   if (draft.prospect == Prospect::kNone)
     return;
   draft.known_seconds.reset();
-  if (is_card()) {
+  if (is_gpu()) {
     draft.call = mixed(mixed(0, thread.operation->id()), thread.pins.operand_bytes());
-    draft.known_seconds = card_times_.find(draft.call);
+    draft.known_seconds = gpu_times_.find(draft.call);
     wait_to_be_timed(draft);
   }
   draft.started = allocator_.settings().operator_clock();
@@ -201,11 +201,11 @@ void Recomputer::describe(ThreadState& thread, const Operation& operation, bool 
   Draft& draft = thread.draft;
   if (!draft.is_open)
     return;
-  operation.watch_storages(allocator_.settings().drop_always || is_card() ? 1
+  operation.watch_storages(allocator_.settings().drop_always || is_gpu() ? 1
                                                                           : kLargestSmallBlock + 1);
   if (!succeeded || draft.prospect == Prospect::kNone)
     return;
-  if (is_card()) {
+  if (is_gpu()) {
     const Lock lock(ledger_.mutex);
     wait_to_be_timed(draft);
   }
@@ -259,10 +259,10 @@ void Recomputer::finish(Lock& lock, ThreadState& thread) {
     const std::chrono::duration<double> stalled = ledger_.totals.stalled - draft.stalled_before;
     draft.node.seconds = draft.known_seconds.value_or(
         std::max(draft.node.seconds - stalled.count(), draft.node.seconds / 16));
-    if (is_card() && !draft.known_seconds)
-      card_times_.note(draft.call, draft.node.seconds);
+    if (is_gpu() && !draft.known_seconds)
+      gpu_times_.note(draft.call, draft.node.seconds);
   }
-  // Once recipes are no longer kept, and there are none, operators stop announcing their writes.
+  // Once recipes are no longer kept, and there are none, operators stop declaring their writes.
   if (draft.node.recipe && ledger_.keeps_recipes &&
       graph_.trim_to(spills() ? kMostFootprint : kMostFootprintWithoutSpilling) &&
       list_outputs(draft)) {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "pages/fault_gate.hpp"
-#include "residency/recompute/card_times.hpp"
+#include "residency/recompute/gpu_times.hpp"
 #include "residency/recompute/rebuilder.hpp"
 #include "residency/recompute/service_thread.hpp"
 
@@ -32,7 +32,7 @@ public:
   /// The program has freed `block`.
   void free(Lock& lock, Block& block);
 
-  /// The block at `address` may be read or written unannounced: for a moment, or from now on.
+  /// The block at `address` may be read or written undeclared: for a moment, or from now on.
   /// Says why not, if what has to be rebuilt first does not fit.
   [[nodiscard]] std::optional<Shortage> escape(Address address, bool is_lasting);
 
@@ -54,9 +54,9 @@ private:
   [[nodiscard]] bool list_outputs(Draft& draft);
 
   void start_serving();
-  [[nodiscard]] bool is_card() const { return ledger_.order != nullptr; }
+  [[nodiscard]] bool is_gpu() const { return ledger_.order != nullptr; }
   [[nodiscard]] bool spills() const { return allocator_.pager().mover().tier() != nullptr; }
-  [[nodiscard]] std::optional<Shortage> rebuild_unannounced(Address address, bool may_overdraw);
+  [[nodiscard]] std::optional<Shortage> rebuild_undeclared(Address address, bool may_overdraw);
 
   /// Runs `job` on the service thread, with the lock held.
   void serve(Overdraft overdraft, const std::function<void(Lock&, ThreadState&)>& job);
@@ -65,7 +65,7 @@ private:
   Allocator& allocator_;
   RecipeGraph& graph_;
   Rebuilder rebuilder_;
-  CardTimes card_times_;
+  GpuTimes gpu_times_;
   std::vector<Address> newly_kept_;
   ServiceThread service_;
   pid_t process_ = 0;

@@ -42,7 +42,7 @@ bool Allocator::gets_whole_pages(const ThreadState& thread, Bytes size) {
           (has_felt_pressure_ && stranded_padding() <= ledger_.limit / kStrandedShare));
 }
 
-/// With nowhere to spill, a chain through freed tensors of any size is worth having. On a card, no
+/// With nowhere to spill, a chain through freed tensors of any size is worth having. On a GPU, no
 /// operand is small enough to be copied.
 Bytes Allocator::smallest_recorded() {
   if (settings_.drop_always || ledger_.order != nullptr)

@@ -5,7 +5,7 @@ import os
 
 import torch
 import torch.multiprocessing
-from on_card import is_numbered, numbered, push_out, refusal, stats
+from on_gpu import is_numbered, numbered, push_out, refusal, stats
 from support import MIB
 from torch import cuda
 
@@ -113,8 +113,8 @@ def budgets_change_by_device():
 def pinned_memory():
     batches = [numbered(8, first).cpu().pin_memory() for first in range(12)]
     assert all(batch.is_pinned() for batch in batches)
-    on_card = [batch.to("cuda", non_blocking=True) for batch in batches]
-    back = [tensor.to("cpu", non_blocking=True) for tensor in on_card]
+    on_gpu = [batch.to("cuda", non_blocking=True) for batch in batches]
+    back = [tensor.to("cpu", non_blocking=True) for tensor in on_gpu]
     cuda.synchronize()
     assert all(map(torch.equal, batches, back))
 
@@ -193,7 +193,7 @@ def record_stream_in_a_private_pool():
     assert "active_pending_free" in [block["state"] for block in pool.snapshot()[0]["blocks"]]
 
 
-# From here on the process has strangers, and transfers no longer overlap with kernels.
+# From here on the process has untracked kernels, and transfers no longer overlap with kernels.
 
 
 def graph_is_replayed_after_its_neighbours_have_spilled():
@@ -222,7 +222,7 @@ def a_deleted_graph_gives_its_pool_back():
     assert is_numbered(numbered(56))
 
 
-def graph_has_room_though_the_card_is_full():
+def graph_has_room_though_the_gpu_is_full():
     others, source = [numbered(8, first) for first in range(12)], numbered(4)
     graph = cuda.CUDAGraph()
     with cuda.graph(graph):

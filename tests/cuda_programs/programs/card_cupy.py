@@ -10,7 +10,7 @@ import time
 import cupy as cp
 import numpy as np
 import torch
-from on_card import is_numbered, numbered, push_out, refusal, stats
+from on_gpu import is_numbered, numbered, push_out, refusal, stats
 from support import MIB
 
 _IS_SIMULATED = "ELBOWROOM_SIM" in os.environ
@@ -22,7 +22,7 @@ def _zeros(mib):
 
 def _add_one(array):
     if _IS_SIMULATED:
-        from simulated_card import launch_add
+        from simulated_gpu import launch_add
 
         launch_add(array.data.ptr, array.size, 1, cp.cuda.get_current_stream().ptr)
     else:
@@ -98,7 +98,7 @@ def streams_come_and_go():
             if len(old) < 4:
                 old.append((stream, array))
             del array
-    # These have lost their lanes, which the last streams hold.
+    # These have lost their stream ids, which the last streams hold.
     while old:
         stream, array = old.pop()
         with stream:
@@ -136,7 +136,7 @@ def another_thread_drops_the_last_reference():
 
 
 def a_graph_keeps_what_it_uses():
-    """Last, since the card waits for each spill after a capture."""
+    """Last, since the GPU waits for each spill after a capture."""
     with cp.cuda.Stream(non_blocking=True) as stream:
         result, dying = _zeros(4), _zeros(4)
         stream.begin_capture(cp.cuda.runtime.streamCaptureModeGlobal)

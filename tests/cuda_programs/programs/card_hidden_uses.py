@@ -1,12 +1,12 @@
 """Uses of bytes that an operator's arguments do not span. Each asserts for itself.
 
-Run them where a spilled page is unmapped, so that a use which nobody announced ends the process.
+Run them where a spilled page is unmapped, so that a use which nobody declared ends the process.
 """
 
 import pickle
 
 import torch
-from on_card import is_numbered, numbered, push_out
+from on_gpu import is_numbered, numbered, push_out
 from support import MIB
 
 

@@ -6,10 +6,10 @@ import threading
 import time
 
 import card_training
-import simulated_card
+import simulated_gpu
 import torch
-from on_card import is_numbered, numbered, push_out, refusal, stats
-from simulated_card import count
+from on_gpu import is_numbered, numbered, push_out, refusal, stats
+from simulated_gpu import count
 from support import MIB, note
 from torch import nn
 
@@ -66,7 +66,7 @@ def a_kernel_given_a_raw_address():
     addresses = [tensor.data_ptr() for tensor in tensors]
     for _ in range(5):
         for address in addresses:
-            simulated_card.launch_add(address, MIB, 1.0)
+            simulated_gpu.launch_add(address, MIB, 1.0)
             numbered(30).neg()
     assert all(tensor.eq(5).all() for tensor in tensors)
 
@@ -90,9 +90,9 @@ def threads_on_streams_of_their_own():
 def a_driver_that_refuses_for_a_while():
     kept = [numbered(8, first) for first in range(12)]
     torch.cuda.empty_cache()
-    simulated_card.fail("cuMemcpyAsync", count=-1)
+    simulated_gpu.fail("cuMemcpyAsync", count=-1)
     message = refusal(lambda: numbered(40))
-    simulated_card.fail("cuMemcpyAsync", count=0)
+    simulated_gpu.fail("cuMemcpyAsync", count=0)
     assert "cuMemcpyAsync" in message, message
     assert all(is_numbered(tensor, first) for first, tensor in enumerate(kept))
 
@@ -118,14 +118,14 @@ def a_collectives_buffer_stays_in_place():
     push_out()
     dist.all_reduce(buffer)
     push_out()
-    assert simulated_card.place_of(buffer.data_ptr() + 8 * MIB) == "device"
+    assert simulated_gpu.place_of(buffer.data_ptr() + 8 * MIB) == "device"
     dist.destroy_process_group()
 
 
-def a_custom_operator_is_a_stranger():
+def a_custom_operator_is_untracked():
     library = torch.library.Library("scenario", "DEF")
     library.define("add_one(Tensor(a!) x) -> ()")
-    library.impl("add_one", lambda x: simulated_card.launch_add(x.data_ptr(), x.numel(), 1), "CUDA")
+    library.impl("add_one", lambda x: simulated_gpu.launch_add(x.data_ptr(), x.numel(), 1), "CUDA")
     tensors = [torch.zeros(2 * MIB, device="cuda") for _ in range(12)]
     for tensor in tensors * 3:
         torch.ops.scenario.add_one(tensor)
@@ -166,7 +166,7 @@ def a_capture_begins_while_another_thread_spills():
     assert all(is_numbered(tensor, first) for first, tensor in enumerate(tensors))
 
 
-def two_cards():
+def two_gpus():
     tensors = [numbered(8, first) for first in range(12)]
     moved = [tensor.to("cuda:1") + 1 for tensor in tensors]
     assert all(is_numbered(each.to("cuda:0"), at + 1) for at, each in enumerate(moved))

@@ -1,10 +1,10 @@
-"""Dropped tensors on a card, under 64 MiB and `--recompute`. Each asserts for itself."""
+"""Dropped tensors on a GPU, under 64 MiB and `--recompute`. Each asserts for itself."""
 
 import ctypes
 import io
 
 import torch
-from on_card import is_numbered, numbered, push_out, stats
+from on_gpu import is_numbered, numbered, push_out, stats
 from support import MIB
 from torch import cuda
 

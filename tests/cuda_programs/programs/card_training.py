@@ -7,7 +7,7 @@ import io
 import torch
 import torch.nn.functional as F
 from convolutions import Residual
-from on_card import DEVICE
+from on_gpu import DEVICE
 from support import note, train
 from torch import nn
 

@@ -1,8 +1,8 @@
-"""As in a notebook: the card is in use, and holds tensors, before elbowroom is enabled."""
+"""As in a notebook: the GPU is in use, and holds tensors, before elbowroom is enabled."""
 
 import torch
-from on_card import is_numbered, numbered, refusal
-from simulated_card import count
+from on_gpu import is_numbered, numbered, refusal
+from simulated_gpu import count
 from support import MIB
 
 import elbowroom

@@ -7,7 +7,7 @@ import importlib
 import os
 
 import torch
-from on_card import push_out, stats
+from on_gpu import push_out, stats
 from support import MIB, note
 
 _IS_SIMULATED = "ELBOWROOM_SIM" in os.environ

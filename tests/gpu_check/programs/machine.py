@@ -18,8 +18,8 @@ def first_line(*command: str) -> str | None:
 
 free, total = torch.cuda.mem_get_info(0)
 facts = {
-    "card": torch.cuda.get_device_name(0),
-    "cards": torch.cuda.device_count(),
+    "gpu": torch.cuda.get_device_name(0),
+    "gpus": torch.cuda.device_count(),
     "total_mib": total >> 20,
     "free_mib": free >> 20,
     "driver": first_line("nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"),

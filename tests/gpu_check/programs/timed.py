@@ -1,4 +1,4 @@
-"""Runs WORKLOAD ARGS... with deterministic algorithms, and a meter for a card in place of its own.
+"""Runs WORKLOAD ARGS... with deterministic algorithms, and a meter for a GPU in place of its own.
 
 Once the imports are done it prints `ready`, and reads from stdin how many seconds its steps may
 take. It ends with a line of JSON after `figures:`.
@@ -19,7 +19,7 @@ _NOT_DETERMINISTIC = " does not have a deterministic implementation"
 
 
 class DriverPeak:
-    """The most that `cuMemGetInfo` has shown in use on the card, above what an empty context takes.
+    """The most that `cuMemGetInfo` has shown in use on the GPU, above what an empty context takes.
 
     Allocators keep what they have taken, so a peak seldom falls between two samples.
     """
@@ -45,7 +45,7 @@ class DriverPeak:
         return total - free
 
 
-class CardMeter:
+class GpuMeter:
     def __init__(self, _device: str) -> None:
         print("ready", flush=True)
         self._allowance_s = float(input())
@@ -108,7 +108,7 @@ def report(**figures: object) -> None:
 
 
 if __name__ == "__main__":
-    measure.Meter = CardMeter
+    measure.Meter = GpuMeter
     try:
         deterministic.run_program()
     except torch.OutOfMemoryError as error:

@@ -33,19 +33,19 @@ void destroy_context(Driver& driver, Device& device) {
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
   return call(__func__, [&](Driver& driver) {
-    Device& card = driver.device(device);
+    Device& gpu = driver.device(device);
     given(context) = Driver::context_of(device);
-    ++card.retained;
+    ++gpu.retained;
   });
 }
 
 CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
   return call(__func__, [&](Driver& driver) {
-    Device& card = driver.device(device);
-    require(card.retained > 0, CUDA_ERROR_INVALID_CONTEXT);
-    if (card.retained == 1)
-      destroy_context(driver, card);
-    --card.retained;
+    Device& gpu = driver.device(device);
+    require(gpu.retained > 0, CUDA_ERROR_INVALID_CONTEXT);
+    if (gpu.retained == 1)
+      destroy_context(driver, gpu);
+    --gpu.retained;
   });
 }
 

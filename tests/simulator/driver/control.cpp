@@ -53,13 +53,13 @@ std::optional<std::uint64_t> total_of(const Driver& driver, std::string_view nam
     name = name.substr(0, colon);
   }
   const Totals& totals = driver.totals;
-  const auto& card = driver.memory.usage(static_cast<int>(device));
+  const auto& gpu = driver.memory.usage(static_cast<int>(device));
   const auto& host = driver.memory.usage(kHost);
   const std::initializer_list<std::pair<std::string_view, std::uint64_t>> values{
       {"mapping_calls", mapping_calls(driver.calls)},
       {"synchronisations", totals.synchronisations},
-      {"device_bytes", card.now},
-      {"peak_device_bytes", card.peak},
+      {"device_bytes", gpu.now},
+      {"peak_device_bytes", gpu.peak},
       {"host_bytes", host.now},
       {"peak_host_bytes", host.peak},
       {"bytes_to_host", totals.bytes_to_host},

@@ -1,9 +1,9 @@
 #pragma once
 
 // Every figure behind simulated time. The mapping costs are published ones; the rest are round
-// numbers for a modest card on PCIe 3. None was measured by this project.
+// numbers for a modest GPU on PCIe 3. None was measured by this project.
 //
-// Streams overlap freely: kernels contend for neither the card nor the bus. Copies queue for one
+// Streams overlap freely: kernels contend for neither the GPU nor the bus. Copies queue for one
 // engine per device and direction, in the order they were issued. Issuing work is free.
 //
 // All host threads share one clock, as if they took turns: the time that any of them spends in a
@@ -28,12 +28,12 @@ constexpr Nanoseconds of_mapping(Nanoseconds each, Bytes size) {
 }
 
 constexpr Nanoseconds kStart = 5 * kMicrosecond;
-constexpr Bytes kCardBytesPerNanosecond = 200;
+constexpr Bytes kGpuBytesPerNanosecond = 200;
 constexpr Bytes kBusBytesPerNanosecond = 12;
 
 /// Of a kernel or a copy.
-constexpr Nanoseconds of_work(Bytes on_card, Bytes over_bus) {
-  return kStart + on_card / kCardBytesPerNanosecond + over_bus / kBusBytesPerNanosecond;
+constexpr Nanoseconds of_work(Bytes on_gpu, Bytes over_bus) {
+  return kStart + on_gpu / kGpuBytesPerNanosecond + over_bus / kBusBytesPerNanosecond;
 }
 
 /// Of a query that says "not ready". It doubles with each, so that polling soon ends.

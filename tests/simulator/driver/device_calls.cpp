@@ -63,7 +63,7 @@ CUresult cuDeviceGetCount(int* count) {
 CUresult cuDeviceGetName(char* name, int length, CUdevice device) {
   return call(__func__, [&](Driver& driver) {
     require(length > 0);
-    std::snprintf(&given(name), length, "Simulated card %d", driver.device(device).ordinal);
+    std::snprintf(&given(name), length, "Simulated GPU %d", driver.device(device).ordinal);
   });
 }
 

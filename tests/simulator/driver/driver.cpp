@@ -10,9 +10,9 @@ constexpr Address kContextSpacing = 16;
 
 Driver::Driver(const Settings& chosen) : settings(chosen), devices(chosen.devices) {
   for (int ordinal = 0; ordinal < settings.devices; ++ordinal) {
-    Device& card = devices[ordinal];
-    card.ordinal = card.legacy.device = ordinal;
-    card.legacy.timeline.name = "the null stream of device " + std::to_string(ordinal);
+    Device& gpu = devices[ordinal];
+    gpu.ordinal = gpu.legacy.device = ordinal;
+    gpu.legacy.timeline.name = "the null stream of device " + std::to_string(ordinal);
   }
 }
 
@@ -33,19 +33,19 @@ CUcontext Driver::context_of(int ordinal) {
 }
 
 Device& Driver::device_of(CUcontext context) {
-  for (Device& card : devices)
-    if (context_of(card.ordinal) == context && card.retained > 0)
-      return card;
+  for (Device& gpu : devices)
+    if (context_of(gpu.ordinal) == context && gpu.retained > 0)
+      return gpu;
   throw Refusal{CUDA_ERROR_INVALID_CONTEXT};
 }
 
 Device& Driver::current() {
   const ThreadState& state = thread();
   require(state.depth > 0, CUDA_ERROR_INVALID_CONTEXT);
-  Device& card = devices[state.contexts[state.depth - 1]];
-  require(card.retained > 0, CUDA_ERROR_CONTEXT_IS_DESTROYED);
-  require(!card.ruined, CUDA_ERROR_ILLEGAL_ADDRESS);
-  return card;
+  Device& gpu = devices[state.contexts[state.depth - 1]];
+  require(gpu.retained > 0, CUDA_ERROR_CONTEXT_IS_DESTROYED);
+  require(!gpu.ruined, CUDA_ERROR_ILLEGAL_ADDRESS);
+  return gpu;
 }
 
 Stream& Driver::stream(CUstream handle) {

@@ -8,7 +8,7 @@
 
 namespace simulator {
 
-/// A card and its primary context, which is the only kind.
+/// A GPU and its primary context, which is the only kind.
 struct Device {
   int ordinal = 0;
   int retained = 0;

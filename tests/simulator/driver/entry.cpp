@@ -39,7 +39,7 @@ Driver& LockedDriver::operator*() const {
 }
 
 void LockedDriver::reset(const char* settings) {
-  // A child shares the card's memory with its parent, and must not give it back.
+  // A child shares the GPU's memory with its parent, and must not give it back.
   if (the_driver && !is_inherited(*the_driver))
     delete the_driver;
   start(settings);

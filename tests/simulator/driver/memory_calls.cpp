@@ -8,7 +8,7 @@ using namespace simulator;
 namespace {
 
 /// Small allocations share granules, and large ones take whole ones.
-Bytes size_on_card(const Settings& settings, Bytes size) {
+Bytes size_on_gpu(const Settings& settings, Bytes size) {
   require(size <= settings.device_memory, CUDA_ERROR_OUT_OF_MEMORY);
   return round_up(size, size > settings.granularity / 2 ? settings.granularity : 512);
 }
@@ -17,7 +17,7 @@ Address allocate(Driver& driver, Bytes size, int place) {
   require(size != 0);
   check_capture_mode(driver);
   const bool on_host = place == kHost;
-  auto physical = driver.memory.create(place, on_host ? size : size_on_card(driver.settings, size));
+  auto physical = driver.memory.create(place, on_host ? size : size_on_gpu(driver.settings, size));
   Mapping& mapping =
       driver.addresses.map(driver.addresses.find_room(size), size,
                            on_host ? Origin::kHostAllocated : Origin::kAllocated, physical);

@@ -42,17 +42,17 @@ void PhysicalMemory::discard(const Physical& physical) {
 std::shared_ptr<Physical> PhysicalMemory::create(int place, Bytes size) {
   auto physical = charge(place, size);
   if (file_ < 0)
-    file_ = memfd_create("simulated card", MFD_CLOEXEC);
+    file_ = memfd_create("simulated GPU", MFD_CLOEXEC);
   physical->file_offset = file_end_;
   file_end_ += round_up(size, host_page_size());
   if (ftruncate(file_, static_cast<off_t>(file_end_)) != 0)
-    give_up("the system refuses a file for the card's memory");
+    give_up("the system refuses a file for the GPU's memory");
 
   std::array<std::uint16_t, 2 * kKiB> garbage{};
   garbage.fill(kGarbage);
   for (Bytes at = physical->file_offset; at < file_end_; at += settings_.granularity)
     if (pwrite(file_, garbage.data(), sizeof garbage, static_cast<off_t>(at)) < 0)
-      give_up("the system has no memory left for the card");
+      give_up("the system has no memory left for the GPU");
   return physical;
 }
 

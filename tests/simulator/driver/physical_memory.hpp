@@ -17,7 +17,7 @@ struct Physical {
   AccessHistory history;
 };
 
-/// The memory of every card, and the host's pinned memory, as extents of one sparse file.
+/// The memory of every GPU, and the host's pinned memory, as extents of one sparse file.
 class PhysicalMemory {
 public:
   struct Usage {

@@ -15,14 +15,14 @@ Footprint must_resolve(Driver& driver, const Work& work, int device) {
 
 Nanoseconds finish_of_kernel(Driver& driver, const Footprint& footprint, int device,
                              Nanoseconds start) {
-  Bytes on_card = 0;
+  Bytes on_gpu = 0;
   Bytes over_bus = 0;
   for (const Piece& piece : footprint) {
-    (piece.mapping->physical->place == device ? on_card : over_bus) += piece.size;
+    (piece.mapping->physical->place == device ? on_gpu : over_bus) += piece.size;
     if (piece.mapping->on_host())
       driver.totals.bytes_over_bus += piece.size;
   }
-  const Nanoseconds time = cost::of_work(on_card, over_bus);
+  const Nanoseconds time = cost::of_work(on_gpu, over_bus);
   driver.totals.kernel_ns += time;
   return start + time;
 }
@@ -34,8 +34,8 @@ Nanoseconds finish_of_copy(Driver& driver, const Work& work, const Footprint& fo
   for (const Piece& piece : footprint)
     (piece.writes ? to : from) = piece.mapping->physical->place;
   const Bytes size = work.operands.front().size;
-  const bool within_card = from == to && from != kHost;
-  const Nanoseconds time = within_card ? cost::of_work(2 * size, 0) : cost::of_work(0, size);
+  const bool within_gpu = from == to && from != kHost;
+  const Nanoseconds time = within_gpu ? cost::of_work(2 * size, 0) : cost::of_work(0, size);
   driver.totals.copy_ns += time;
   if (from == to)
     return start + time;

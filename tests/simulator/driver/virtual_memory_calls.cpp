@@ -37,7 +37,7 @@ int place_of(Driver& driver, const CUmemAllocationProp& properties) {
   expect(!properties.win32HandleMetaData, "win32HandleMetaData is not null");
   expect(std::bit_cast<std::uint32_t>(flags.reserved) == 0, "the reserved bytes are not zero");
   expect(flags.compressionType == 0 && flags.usage == 0 && flags.gpuDirectRDMACapable <= 1,
-         "allocFlags asks for what the card does not have");
+         "allocFlags asks for what the GPU does not have");
   expect(properties.location.type != CU_MEM_LOCATION_TYPE_HOST_NUMA || properties.location.id == 0,
          "the only NUMA node is 0");
 

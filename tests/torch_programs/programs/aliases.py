@@ -151,7 +151,7 @@ def shared_memory():
     return seen, moved
 
 
-def unannounced_reads():
+def undeclared_reads():
     """No operator runs after the reads, so only the product's own watch can trim them."""
     idle = status_bytes("VmRSS")
     arrays = [noise(SIZE_MIB).numpy() for _ in range(12)]

@@ -61,7 +61,7 @@ def entry(index, device="cpu"):
         return None
     info = ENTRIES[int(index)]
     note(operator=info.full_name)
-    # It calls a custom operator, after which no page of a card would be unmapped.
+    # It calls a custom operator, after which no page of a GPU would be unmapped.
     if device != "cpu" and "linear_cross_entropy" in info.name:
         return None
     dtypes = info.supported_dtypes("cpu")

@@ -75,7 +75,7 @@ class _Machine:
         if self.arrays:
             self.arrays[number % len(self.arrays)][number % ROWS :: 64] += 1
 
-    def read_unannounced(self, a, b, number):
+    def read_undeclared(self, a, b, number):
         self.seen.append(a[number % ROWS, :4].tolist())
 
     def on_two_threads(self, a, b, number):

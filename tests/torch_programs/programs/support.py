@@ -59,7 +59,7 @@ def _feed(sha, value):
     if isinstance(value, torch.Tensor):
         sha.update(f"{value.dtype}{value.shape}".encode())
         dense = value.detach() if value.layout == torch.strided else value.detach().to_dense()
-        # Through small copies: the original's pointer never escapes, and the read is announced.
+        # Through small copies: the original's pointer never escapes, and the read is declared.
         for piece in dense.reshape(-1).split(MIB // value.element_size()):
             copy = piece.clone(memory_format=torch.contiguous_format).cpu()
             sha.update(copy.view(torch.uint8).numpy() if copy.numel() else b"")

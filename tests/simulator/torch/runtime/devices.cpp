@@ -12,22 +12,22 @@ constexpr int kMostDevices = 16;
 
 /// The limits of an A100, from which PyTorch chooses kernels and sizes their temporaries.
 cudaDeviceProp fixed_properties() {
-  cudaDeviceProp card{};
-  card.major = 8;
-  card.multiProcessorCount = 108;
-  card.warpSize = 32;
-  card.maxThreadsPerBlock = 1024;
-  card.maxThreadsPerMultiProcessor = 2048;
-  card.maxBlocksPerMultiProcessor = 32;
-  std::ranges::copy(std::array{1024, 1024, 64}, card.maxThreadsDim);
-  std::ranges::copy(std::array{0x7fffffff, 65535, 65535}, card.maxGridSize);
-  card.regsPerBlock = card.regsPerMultiprocessor = 65536;
-  card.sharedMemPerBlock = 48 << 10;
-  card.sharedMemPerBlockOptin = 163 << 10;
-  card.sharedMemPerMultiprocessor = 164 << 10;
-  card.l2CacheSize = 40 << 20;
-  card.unifiedAddressing = card.canMapHostMemory = card.concurrentKernels = 1;
-  return card;
+  cudaDeviceProp gpu{};
+  gpu.major = 8;
+  gpu.multiProcessorCount = 108;
+  gpu.warpSize = 32;
+  gpu.maxThreadsPerBlock = 1024;
+  gpu.maxThreadsPerMultiProcessor = 2048;
+  gpu.maxBlocksPerMultiProcessor = 32;
+  std::ranges::copy(std::array{1024, 1024, 64}, gpu.maxThreadsDim);
+  std::ranges::copy(std::array{0x7fffffff, 65535, 65535}, gpu.maxGridSize);
+  gpu.regsPerBlock = gpu.regsPerMultiprocessor = 65536;
+  gpu.sharedMemPerBlock = 48 << 10;
+  gpu.sharedMemPerBlockOptin = 163 << 10;
+  gpu.sharedMemPerMultiprocessor = 164 << 10;
+  gpu.l2CacheSize = 40 << 20;
+  gpu.unifiedAddressing = gpu.canMapHostMemory = gpu.concurrentKernels = 1;
+  return gpu;
 }
 
 } // namespace
@@ -86,30 +86,30 @@ SIM_API cudaError_t cudaDeviceSynchronize() {
   return call(cuCtxSynchronize);
 }
 
-SIM_API cudaError_t cudaGetDeviceProperties(cudaDeviceProp* card, int device) {
-  *card = fixed_properties();
-  card->pciBusID = device + 1;
-  std::snprintf(card->name, sizeof card->name, "Simulated card");
+SIM_API cudaError_t cudaGetDeviceProperties(cudaDeviceProp* gpu, int device) {
+  *gpu = fixed_properties();
+  gpu->pciBusID = device + 1;
+  std::snprintf(gpu->name, sizeof gpu->name, "Simulated GPU");
   const CUresult result = cuInit(0);
-  return reported(result == CUDA_SUCCESS ? cuDeviceTotalMem(&card->totalGlobalMem, device)
+  return reported(result == CUDA_SUCCESS ? cuDeviceTotalMem(&gpu->totalGlobalMem, device)
                                          : result);
 }
 
 SIM_API cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device) {
-  const cudaDeviceProp card = fixed_properties();
+  const cudaDeviceProp gpu = fixed_properties();
   using Known = std::pair<cudaDeviceAttr, size_t>;
   for (const auto& [known, answer] : std::initializer_list<Known>{
-           {cudaDevAttrComputeCapabilityMajor, card.major},
-           {cudaDevAttrComputeCapabilityMinor, card.minor},
-           {cudaDevAttrMultiProcessorCount, card.multiProcessorCount},
-           {cudaDevAttrWarpSize, card.warpSize},
-           {cudaDevAttrMaxThreadsPerBlock, card.maxThreadsPerBlock},
-           {cudaDevAttrMaxThreadsPerMultiProcessor, card.maxThreadsPerMultiProcessor},
-           {cudaDevAttrMaxGridDimX, card.maxGridSize[0]},
-           {cudaDevAttrMaxGridDimY, card.maxGridSize[1]},
-           {cudaDevAttrMaxSharedMemoryPerBlock, card.sharedMemPerBlock},
-           {cudaDevAttrMaxSharedMemoryPerBlockOptin, card.sharedMemPerBlockOptin},
-           {cudaDevAttrMaxSharedMemoryPerMultiprocessor, card.sharedMemPerMultiprocessor}}) {
+           {cudaDevAttrComputeCapabilityMajor, gpu.major},
+           {cudaDevAttrComputeCapabilityMinor, gpu.minor},
+           {cudaDevAttrMultiProcessorCount, gpu.multiProcessorCount},
+           {cudaDevAttrWarpSize, gpu.warpSize},
+           {cudaDevAttrMaxThreadsPerBlock, gpu.maxThreadsPerBlock},
+           {cudaDevAttrMaxThreadsPerMultiProcessor, gpu.maxThreadsPerMultiProcessor},
+           {cudaDevAttrMaxGridDimX, gpu.maxGridSize[0]},
+           {cudaDevAttrMaxGridDimY, gpu.maxGridSize[1]},
+           {cudaDevAttrMaxSharedMemoryPerBlock, gpu.sharedMemPerBlock},
+           {cudaDevAttrMaxSharedMemoryPerBlockOptin, gpu.sharedMemPerBlockOptin},
+           {cudaDevAttrMaxSharedMemoryPerMultiprocessor, gpu.sharedMemPerMultiprocessor}}) {
     if (known == attribute) {
       *value = static_cast<int>(answer);
       return cudaSuccess;

@@ -26,7 +26,7 @@ cudaError_t reported(CUresult result) {
 }
 
 void refuse(const std::string& what) {
-  const std::string message = "simulated card: " + what + " is not simulated";
+  const std::string message = "simulated GPU: " + what + " is not simulated";
   std::fprintf(stderr, "%s\n", message.c_str());
   throw std::runtime_error(message);
 }

@@ -42,6 +42,6 @@ def _run_hidden_sitecustomize():
         spec.loader.exec_module(type(sys)("sitecustomize"))
 
 
-# Behind every other hook, so that the card is complete when theirs run.
+# Behind every other hook, so that the GPU is complete when theirs run.
 sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder)
 _run_hidden_sitecustomize()

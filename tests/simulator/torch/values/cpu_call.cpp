@@ -29,7 +29,7 @@ at::Tensor alias_in(c10::Storage storage, const at::Tensor& tensor) {
 class Aliases {
 public:
   at::Tensor of(const at::Tensor& tensor) {
-    if (!is_on_card(tensor))
+    if (!is_on_gpu(tensor))
       return tensor;
     at::Tensor& alias = tensors_[tensor.unsafeGetTensorImpl()];
     if (!alias.defined()) {
@@ -45,13 +45,13 @@ private:
 };
 
 /// A generator of the program's own gives the same numbers whenever it is in the same state.
-at::Generator cpu_generator(const at::Generator& on_card) {
+at::Generator cpu_generator(const at::Generator& on_gpu) {
   constexpr std::uint64_t kOddConstant = 0x9e3779b97f4a7c15;
-  return at::detail::createCPUGenerator(on_card.current_seed() +
-                                        on_card.get_offset() * kOddConstant);
+  return at::detail::createCPUGenerator(on_gpu.current_seed() +
+                                        on_gpu.get_offset() * kOddConstant);
 }
 
-/// Only the card's softmax changes type as it goes. The CPU's works in float throughout.
+/// Only the GPU's softmax changes type as it goes. The CPU's works in float throughout.
 void widen_softmax(const c10::FunctionSchema& schema, c10::Stack& arguments) {
   if (const auto flag = schema.argumentIndexWithName("half_to_float");
       flag && arguments[*flag].toBool()) {
@@ -84,14 +84,14 @@ void to_native_batch_norm_backward(c10::Stack& arguments) {
 } // namespace
 
 at::Tensor cpu_alias(const at::Tensor& tensor) {
-  return is_on_card(tensor) ? alias_in(cpu_storage(tensor), tensor) : tensor;
+  return is_on_gpu(tensor) ? alias_in(cpu_storage(tensor), tensor) : tensor;
 }
 
 void store(const at::Tensor& computed, const at::Tensor& alias) {
   if (!alias.defined() || alias.numel() == 0)
     return;
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
-  // Such a result is one that only the card's backward kernel would read.
+  // Such a result is one that only the GPU's backward kernel would read.
   if (!computed.defined() || computed.numel() == 0)
     alias.zero_();
   else if (bytes_of(computed) != bytes_of(alias))

@@ -11,7 +11,7 @@ at::Tensor cpu_alias(const at::Tensor& tensor);
 /// Copies into a CPU alias what the CPU computed for it.
 void store(const at::Tensor& computed, const at::Tensor& alias);
 
-/// The CPU's counterpart of a call on the card, on the same memory. It holds no CUDA tensor, so a
+/// The CPU's counterpart of a call on the GPU, on the same memory. It holds no CUDA tensor, so a
 /// graph can keep it.
 class CpuCall {
 public:

@@ -27,7 +27,7 @@ const Names kLeftAlone{"aten::empty",
                        "aten::_use_cudnn_ctc_loss",
                        "aten::_use_miopen_ctc_loss"};
 
-/// Composite operators that are taken whole: their pieces on the card have no CPU kernel, or they
+/// Composite operators that are taken whole: their pieces on the GPU have no CPU kernel, or they
 /// launch kernels without the dispatcher.
 const Names kTakenWhole{"aten::_convolution", "aten::ldexp", "aten::ldexp_"};
 

@@ -57,7 +57,7 @@ void compute(const Call& call, const c10::Stack& arguments) {
   const c10::FunctionSchema& schema = call.op.schema();
   const c10::Stack computed = CpuCall(call.op, arguments).run();
   for_new_results(schema, computed, call.stack, [](const auto& values, const auto& result) {
-    // What the CPU saves for its backward pass may be more than the card saves.
+    // What the CPU saves for its backward pass may be more than the GPU saves.
     if (values.defined() && result.defined() &&
         (result.numel() == 0 || result.numel() < values.numel()))
       result.resize_(values.sizes());
@@ -105,7 +105,7 @@ void run_ordinary(const Call& call) {
   if (sim_is_rehearsing())
     return call.run_original();
   TORCH_CHECK_NOT_IMPLEMENTED(!computes_values || CpuCall::exists(call.op),
-                              "simulated card: ", call.op.operator_name(),
+                              "simulated GPU: ", call.op.operator_name(),
                               " has no CPU kernel to give it values");
   const c10::Stack arguments = call.stack;
   {

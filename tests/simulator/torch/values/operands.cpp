@@ -4,7 +4,7 @@ namespace simulated_values {
 namespace {
 
 void add_access(const at::Tensor& tensor, bool writes, std::vector<SimAccess>& accesses) {
-  if (!is_on_card(tensor) || tensor.numel() == 0 || bytes_of(tensor) == nullptr)
+  if (!is_on_gpu(tensor) || tensor.numel() == 0 || bytes_of(tensor) == nullptr)
     return;
   std::int64_t elements = 1;
   for (std::int64_t axis = 0; axis < tensor.dim(); ++axis)
@@ -28,7 +28,7 @@ c10::Device device_of(const c10::Stack& arguments) {
   std::optional<c10::Device> found;
   for (const c10::IValue& argument : arguments) {
     for_tensors(argument, [&](const at::Tensor& tensor) {
-      if (!found && is_on_card(tensor))
+      if (!found && is_on_gpu(tensor))
         found = tensor.device();
     });
     if (!found && argument.isDevice() && argument.toDevice().is_cuda())

@@ -10,7 +10,7 @@
 
 namespace simulated_values {
 
-inline bool is_on_card(const at::Tensor& tensor) {
+inline bool is_on_gpu(const at::Tensor& tensor) {
   return tensor.defined() && tensor.is_cuda() && tensor.has_storage();
 }
 
@@ -46,10 +46,10 @@ inline void* bytes_of(const at::Tensor& tensor) {
   return tensor.storage().unsafeGetStorageImpl()->_mutable_data_ptr_no_checks().get();
 }
 
-/// The device of the first tensor on a card, or else the one that an argument names.
+/// The device of the first tensor on a GPU, or else the one that an argument names.
 c10::Device device_of(const c10::Stack& arguments);
 
-/// What a call reads and writes on the card, from each tensor's first element to its last.
+/// What a call reads and writes on the GPU, from each tensor's first element to its last.
 std::vector<SimAccess> accesses_of(const c10::FunctionSchema& schema, const c10::Stack& arguments,
                                    const c10::Stack& results);
 

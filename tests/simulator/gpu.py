@@ -1,6 +1,6 @@
-"""Runs unmodified programs, and a stock CUDA build of PyTorch, on a simulated card.
+"""Runs unmodified programs, and a stock CUDA build of PyTorch, on a simulated GPU.
 
-    python -m tests.simulator.card [--settings S] [--no-values] [--cudnn] -- COMMAND...
+    python -m tests.simulator.gpu [--settings S] [--no-values] [--cudnn] -- COMMAND...
 
 Three layers stand in for the hardware. `driver/` keeps memory and streams and enforces the driver's
 rules. `torch/runtime/` is the CUDA runtime and cuBLAS on top of it, with kernels that do nothing.
@@ -17,7 +17,7 @@ __all__ = ["compile_flags", "environment"]
 
 
 def environment(settings: str = "", values: bool = True, cudnn: bool = False) -> dict[str, str]:
-    """The variables to add to `os.environ` for a program to see a card. Builds what is missing.
+    """The variables to add to `os.environ` for a program to see a GPU. Builds what is missing.
 
     `settings` is described in `control.h`. Without `values`, tensors hold garbage and `item()`
     gives zero, but every access is still checked.
@@ -42,7 +42,7 @@ def _after(variable: str, entry: str) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Runs a command on a simulated card.")
+    parser = argparse.ArgumentParser(description="Runs a command on a simulated GPU.")
     parser.add_argument("--settings", default="", help="such as devices=2,memory_mib=512")
     parser.add_argument("--no-values", action="store_true", help="check accesses, compute nothing")
     parser.add_argument("--cudnn", action="store_true", help="with invented workspace sizes")

@@ -7,7 +7,7 @@
 namespace elbowroom {
 
 /// A thread's place at one arena.
-struct Seat {
+struct ArenaThread {
   Arena* arena;
   ThreadState* thread;
 };
@@ -37,6 +37,6 @@ private:
 /// operator may add a seat, when it is the first to use a device.
 ///
 /// With `has_other_way`, no garbage is collected for an operator that could not fit anyway.
-void climb_ladder(const std::vector<Seat>& seats, Operation& operation, bool has_other_way = false);
+void run_with_retries(const std::vector<ArenaThread>& seats, Operation& operation, bool has_other_way = false);
 
 } // namespace elbowroom

@@ -1,14 +1,14 @@
-"""Counts what a steady ResNet-50 step asks of the simulated card's driver.
+"""Counts what a steady ResNet-50 step asks of the simulated GPU's driver.
 
-python -m tests.simulator.card --no-values --cudnn -- \\
-    elbowroom run --budget 800MiB benchmarks/card_traffic.py
+python -m tests.simulator.gpu --no-values --cudnn -- \\
+    elbowroom run --budget 800MiB benchmarks/gpu_traffic.py
 """
 
 import json
 
 import torch
 import torchvision
-from simulated_card import count
+from simulated_gpu import count
 
 COUNTS = ("mapping_calls", "synchronisations", "bytes_to_host", "time_ns", "kernel_ns")
 WARM_STEPS, STEPS, BATCH = 3, 4, 16

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "api/card_arena.hpp"
+#include "api/gpu_arena.hpp"
 #include "simulator/control.h"
 #include "support.hpp"
 
@@ -10,16 +10,16 @@
 
 namespace elbowroom {
 
-/// A block on a card, and what it will hold once the queued work is done.
+/// A block on a GPU, and what it will hold once the queued work is done.
 struct Tensor {
   AddressRange range;
   std::uint64_t seed;
   CUstream stream;
 };
 
-/// An arena on the simulated card, used as a framework would. The simulator ends the process at the
+/// An arena on the simulated GPU, used as a framework would. The simulator ends the process at the
 /// first rule that is broken.
-class CardTest : public ::testing::Test {
+class GpuTest : public ::testing::Test {
 protected:
   using Ranges = TestOperation::Ranges;
 
@@ -32,18 +32,18 @@ protected:
     context.emplace(0);
     join();
     before_self_test();
-    card.emplace(
+    gpu.emplace(
         *context, language,
         ArenaSettings{.budget = budget,
                       .notify = [this](const std::string& line) { notices += line + "\n"; },
-                      .card = "cuda:0",
+                      .gpu = "cuda:0",
                       .current_stream = [] { return current; }},
         std::move(tier));
   }
 
   void close() {
     sim_fail("*", 0, 0, 0);
-    card.reset();
+    gpu.reset();
     context.reset();
     notices.clear();
   }
@@ -80,7 +80,7 @@ protected:
     EXPECT_EQ(sim_launch(stream, &access, 1, run, new Body(std::move(body))), CUDA_SUCCESS);
   }
 
-  /// These two announce nothing.
+  /// These two declare nothing.
   static void launch_write(const Tensor& tensor) {
     launch(tensor.stream, tensor.range, true, [tensor] { fill(tensor.range, tensor.seed); });
   }
@@ -93,7 +93,7 @@ protected:
              const std::function<Ranges()>& kernel) {
     current = stream;
     TestOperation operation(id, operands, kernel);
-    climb_ladder({{&**card, &thread}}, operation);
+    run_with_retries({{&**gpu, &thread}}, operation);
     return operation.results;
   }
 
@@ -105,7 +105,7 @@ protected:
       operands.push_back(input.range);
     Tensor made{{}, seed, stream};
     run(0, stream, operands, [&] {
-      made.range = AddressRange::sized(card->allocate(thread, size, stream), size);
+      made.range = AddressRange::sized(gpu->allocate(thread, size, stream), size);
       for (const Tensor& input : inputs)
         launch_check(input, stream);
       launch_write(made);
@@ -130,9 +130,9 @@ protected:
     });
   }
 
-  void free(const Tensor& tensor) { card->free(tensor.range.begin); }
-  void push_out() { free(make((*card)->budget(), 0)); }
-  Statistics figures() { return (*card)->statistics(); }
+  void free(const Tensor& tensor) { gpu->free(tensor.range.begin); }
+  void push_out() { free(make((*gpu)->budget(), 0)); }
+  Statistics figures() { return (*gpu)->statistics(); }
 
   /// Forward keeps each layer's output, and backward frees them in turn.
   void train_step(std::span<const Tensor> weights, Bytes activation) {
@@ -152,7 +152,7 @@ protected:
   /// Makes, reads, rewrites and frees blocks of all sizes on several streams. An operator that runs
   /// out of memory is left out. Returns the blocks that are still live.
   std::vector<Tensor> churn(std::uint64_t seed, int steps, std::span<const CUstream> streams,
-                            bool has_strangers = false) {
+                            bool has_untracked = false) {
     std::mt19937_64 random(seed);
     std::vector<Tensor> live;
     for (int step = 0; step < steps; ++step) {
@@ -165,7 +165,7 @@ protected:
         }
         std::swap(live[random() % live.size()], live.back());
         Tensor& tensor = live.back();
-        if (has_strangers && random() % 2 == 0) {
+        if (has_untracked && random() % 2 == 0) {
           launch_check(tensor, tensor.stream);
           ++tensor.seed;
           launch_write(tensor);
@@ -176,7 +176,7 @@ protected:
           if (stream != tensor.stream)
             wait(stream, tensor.stream);
           check(tensor, stream);
-          card->note_use(tensor.range.begin, *context, stream);
+          gpu->note_use(tensor.range.begin, *context, stream);
           free(tensor);
           live.pop_back();
         }
@@ -195,9 +195,9 @@ protected:
   }
 
   void expect_nothing_left() {
-    card->trim();
+    gpu->trim();
     const Statistics left = figures();
-    EXPECT_EQ(left.live + left.reserved + left.on_disk + card->pinned().now, 0);
+    EXPECT_EQ(left.live + left.reserved + left.on_disk + gpu->pinned().now, 0);
     EXPECT_EQ(sim_count("device_bytes"), 0);
   }
 
@@ -206,7 +206,7 @@ protected:
 
   HostLanguage language;
   std::optional<cuda::Context> context;
-  std::optional<CardArena> card;
+  std::optional<GpuArena> gpu;
   std::string notices;
   std::atomic<int> wrong_reads = 0;
   std::atomic<int> refusals = 0;

@@ -20,7 +20,7 @@ struct Collector final : HostLanguage {
   std::function<void()> on_forced = [] {};
 };
 
-class LadderTest : public ::testing::Test {
+class RetryTest : public ::testing::Test {
 protected:
   TestOperation making(Bytes size, bool repeatable = true) {
     return {0,
@@ -33,7 +33,7 @@ protected:
 
   std::string failure_of(TestOperation& operation) {
     try {
-      climb_ladder({{&arena, &thread}}, operation);
+      run_with_retries({{&arena, &thread}}, operation);
     } catch (const OutOfMemory& error) {
       return error.what();
     }
@@ -46,26 +46,26 @@ protected:
   ThreadState thread;
 };
 
-TEST_F(LadderTest, CollectsBetweenAttemptsAndRewindsEachThatFailed) {
+TEST_F(RetryTest, CollectsBetweenAttemptsAndRewindsEachThatFailed) {
   const Address garbage = arena.allocate(thread, 40 * kMiB);
   collector.on_forced = [&] {
     EXPECT_EQ(thread.operation, nullptr);
     arena.free(thread, garbage);
   };
   TestOperation operation = making(40 * kMiB);
-  climb_ladder({{&arena, &thread}}, operation);
+  run_with_retries({{&arena, &thread}}, operation);
   EXPECT_GT(operation.attempts, 1);
   EXPECT_EQ(operation.rewinds, operation.attempts - 1);
   EXPECT_LE(pages.peak_held(), 64 * kMiB);
 }
 
-TEST_F(LadderTest, NeverRepeatsAnOperatorThatWritesAnArgument) {
+TEST_F(RetryTest, NeverRepeatsAnOperatorThatWritesAnArgument) {
   TestOperation operation = making(80 * kMiB, false);
   EXPECT_NE(failure_of(operation), "");
   EXPECT_EQ(operation.attempts, 1);
 }
 
-TEST_F(LadderTest, FailsWithTheNumbersAndThenGoesOn) {
+TEST_F(RetryTest, FailsWithTheNumbersAndThenGoesOn) {
   (void)arena.allocate(thread, 30 * kMiB);
   TestOperation too_large = making(40 * kMiB);
   const std::string message = failure_of(too_large);
@@ -79,21 +79,21 @@ TEST_F(LadderTest, FailsWithTheNumbersAndThenGoesOn) {
   EXPECT_EQ(failure_of(too_large), "");
 }
 
-TEST_F(LadderTest, LetsAnOperatorsOwnErrorThrough) {
+TEST_F(RetryTest, LetsAnOperatorsOwnErrorThrough) {
   TestOperation operation(0, {},
                           []() -> TestOperation::Ranges { throw std::domain_error("shapes"); });
-  EXPECT_THROW(climb_ladder({{&arena, &thread}}, operation), std::domain_error);
+  EXPECT_THROW(run_with_retries({{&arena, &thread}}, operation), std::domain_error);
   EXPECT_EQ(operation.attempts, 1);
 }
 
-TEST_F(LadderTest, KeepsTheOldBudgetWhenTheNewCannotBeMet) {
+TEST_F(RetryTest, KeepsTheOldBudgetWhenTheNewCannotBeMet) {
   (void)arena.allocate(thread, 30 * kMiB);
   EXPECT_THROW(arena.set_budget(16 * kMiB), OutOfMemory);
   EXPECT_THROW(arena.set_budget(kMiB), std::invalid_argument);
   EXPECT_EQ(arena.budget(), 64 * kMiB);
 }
 
-TEST_F(LadderTest, FollowsTheMachineAsOthersTakeItsMemory) {
+TEST_F(RetryTest, FollowsTheMachineAsOthersTakeItsMemory) {
   Bytes others = 0;
   FakePages own_pages;
   Arena following(own_pages, nullptr, collector,
@@ -105,7 +105,7 @@ TEST_F(LadderTest, FollowsTheMachineAsOthersTakeItsMemory) {
   EXPECT_NE(following.allocate(thread, 512 * kMiB), 0);
 }
 
-TEST_F(LadderTest, HoldsTheBudgetWhileTheSystemFailsAndGivesEverythingBack) {
+TEST_F(RetryTest, HoldsTheBudgetWhileTheSystemFailsAndGivesEverythingBack) {
   std::mt19937_64 random(2);
   pages.fail_when([&] { return random() % 20 == 0; });
   std::map<Address, Bytes> blocks;

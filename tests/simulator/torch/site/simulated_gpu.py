@@ -1,15 +1,15 @@
-"""What a program on the simulated card can ask of it. `control.h` describes the names."""
+"""What a program on the simulated GPU can ask of it. `control.h` describes the names."""
 
 import ctypes
 from ctypes import c_char_p, c_float, c_int, c_size_t, c_uint64, c_void_p
 
 OUT_OF_MEMORY = 2
 
-_card = ctypes.CDLL("libcuda.so.1")
+_gpu = ctypes.CDLL("libcuda.so.1")
 
 
 def _call(name, result_type, *arguments):
-    function = _card[name]
+    function = _gpu[name]
     function.restype = result_type
     return function(*arguments)
 

@@ -18,7 +18,7 @@ inline constexpr std::uint64_t kPassesToStale = 2;
 inline constexpr std::uint64_t kPassesInLeak = 4;
 
 /// The blocks of one site that nothing reads again, and the most of them that were alive together.
-class Pile {
+class LiveCount {
 public:
   /// A pass that makes several blocks has one that `leads`.
   void add(Bytes size, bool leads = true) {

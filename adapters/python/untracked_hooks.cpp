@@ -1,4 +1,4 @@
-#include "stranger_hooks.hpp"
+#include "untracked_hooks.hpp"
 
 #include "builtin_swap.hpp"
 #include "exposure_hooks.hpp"
@@ -10,14 +10,14 @@ namespace nb = nanobind;
 namespace elbowroom {
 namespace {
 
-ProcessCards* watched_cards = nullptr;
+ProcessGpus* watched_gpus = nullptr;
 void (*on_new_code)() = nullptr;
 
 /// Triton and `torch.compile` ask for the stream in this way before every launch.
 void watch_stream_requests() {
   static PyCFunction original;
   const PyCFunction hook = [](PyObject* self, PyObject* device) {
-    watched_cards->note_launch("Triton or compiled code launches kernels of its own");
+    watched_gpus->note_launch("Triton or compiled code launches kernels of its own");
     return original(self, device);
   };
   original =
@@ -42,9 +42,9 @@ template <int kCopy>
 ExchangeTable original_table;
 
 template <int kCopy, ExchangeTable::Take ExchangeTable::*kTake>
-int take_as_stranger(void* tensor, void* out) {
-  if (!watched_cards->opened().empty())
-    watched_cards->note_launch("a library takes tensors through DLPack's C interface");
+int take_untracked(void* tensor, void* out) {
+  if (!watched_gpus->opened().empty())
+    watched_gpus->note_launch("a library takes tensors through DLPack's C interface");
   if (const int status = (original_table<kCopy>.*kTake)(tensor, out); status != 0)
     return status;
   // DLPack's tensor starts with its data pointer, and the owned form puts 32 bytes before it.
@@ -68,9 +68,9 @@ void watch_exchange_table(const char* module, const char* type) {
   static ExchangeTable table = original_table<kCopy> = *found;
   // A later minor version may have more functions than this table.
   table.minor_version = std::min(table.minor_version, 3U);
-  table.take_owned = take_as_stranger<kCopy, &ExchangeTable::take_owned>;
+  table.take_owned = take_untracked<kCopy, &ExchangeTable::take_owned>;
   if (table.take_borrowed != nullptr)
-    table.take_borrowed = take_as_stranger<kCopy, &ExchangeTable::take_borrowed>;
+    table.take_borrowed = take_untracked<kCopy, &ExchangeTable::take_borrowed>;
   tensor.attr(kAttribute) = nb::steal(PyCapsule_New(&table, kName, nullptr));
 }
 
@@ -80,7 +80,7 @@ bool watch_extension_modules() {
   static void* original;
   const Function hook = [](PyObject* self, PyObject* const* arguments, Py_ssize_t count) {
     PyObject* const module = reinterpret_cast<Function>(original)(self, arguments, count);
-    watched_cards->look_for_strangers();
+    watched_gpus->look_for_untracked();
     on_new_code();
     return module;
   };
@@ -93,7 +93,7 @@ bool watch_extension_modules() {
 } // namespace
 
 void watch_native_code(ProcessRuntime& runtime, const TorchCalls& calls) {
-  if (std::exchange(watched_cards, &runtime.cards()) != nullptr)
+  if (std::exchange(watched_gpus, &runtime.gpus()) != nullptr)
     return;
   on_new_code = calls.look_for_new_code;
   watch_exchange_table<0>("torch", "Tensor");
@@ -101,7 +101,7 @@ void watch_native_code(ProcessRuntime& runtime, const TorchCalls& calls) {
   if (watch_extension_modules())
     return;
   constexpr const char* kCause = "this Python does not show which modules it loads";
-  watched_cards->expect_strangers(kCause);
+  watched_gpus->expect_untracked(kCause);
   runtime.expect_hidden_pointers(kCause);
 }
 

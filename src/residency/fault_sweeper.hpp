@@ -6,12 +6,12 @@
 
 namespace elbowroom {
 
-/// Finds what unannounced accesses have brought back of pages that are spilled and not shared,
+/// Finds what undeclared accesses have brought back of pages that are spilled and not shared,
 /// counts it, and gives it back to the system. No system call writes to such a page: an address
 /// that leaves is secured first.
-class StrayWatcher {
+class FaultSweeper {
 public:
-  StrayWatcher(Ledger& ledger, Pager& pager, FaultMeter::Settings meter)
+  FaultSweeper(Ledger& ledger, Pager& pager, FaultMeter::Settings meter)
       : ledger_(ledger), pager_(pager), meter_(std::move(meter)),
         thread_(ledger.mutex, "elbowroom-watch", [this](Lock& lock) { return look(lock); }) {}
 

@@ -9,7 +9,7 @@ namespace elbowroom {
 /// DLPack. Call these once PyTorch is imported, with the GIL held.
 void watch_native_code(ProcessRuntime& runtime, const TorchCalls& calls);
 
-/// Tells the cards when Python is about to launch kernels outside any operator.
+/// Tells the GPUs when Python is about to launch kernels outside any operator.
 void watch_raw_streams();
 
 } // namespace elbowroom

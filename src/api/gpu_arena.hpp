@@ -7,12 +7,12 @@
 
 namespace elbowroom {
 
-/// An arena on a CUDA card that spills to pinned host memory. Thread-safe.
-class CardArena {
+/// An arena on a CUDA GPU that spills to pinned host memory. Thread-safe.
+class GpuArena {
 public:
-  /// Tests the card, and says through `settings.notify` what it has to do without. There is no
+  /// Tests the GPU, and says through `settings.notify` what it has to do without. There is no
   /// spilling without `tier`. Throws `cuda::Unusable`.
-  CardArena(cuda::Context& context, HostLanguage& language, ArenaSettings settings,
+  GpuArena(cuda::Context& context, HostLanguage& language, ArenaSettings settings,
             std::optional<PinnedTier::Settings> tier);
 
   Arena& operator*() { return arena_; }
@@ -34,7 +34,7 @@ public:
 
   [[nodiscard]] WorkOrder& order() { return streams_; }
   [[nodiscard]] cuda::Context& context() const { return context_; }
-  [[nodiscard]] const CardAbility& ability() const { return ability_; }
+  [[nodiscard]] const GpuAbility& ability() const { return ability_; }
   [[nodiscard]] const cuda::CudaPages& pages() const { return pages_; }
   [[nodiscard]] PinnedSize pinned() const { return tier_ ? tier_->pinned() : PinnedSize{}; }
 
@@ -44,7 +44,7 @@ private:
   [[nodiscard]] ArenaSettings complete(ArenaSettings settings);
 
   cuda::Context& context_;
-  CardAbility ability_;
+  GpuAbility ability_;
   cuda::Streams streams_;
   cuda::CudaPages pages_;
   std::unique_ptr<PinnedTier> tier_;

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from torch_programs.harness import elbowroom_run
 
-from .harness import BUDGET, PROGRAMS, CardBatch, run, scenarios_of
+from .harness import BUDGET, PROGRAMS, GpuBatch, run, scenarios_of
 
-BATCH = CardBatch(
+BATCH = GpuBatch(
     scenarios_of("card_hidden_uses"),
     settings="host_pages=0",
     variables={"ELBOWROOM_EVICT_ALWAYS": "1"},
@@ -22,15 +22,15 @@ def test_hidden_use(name):
 
 
 def cause_of_waiting(*arguments):
-    result = run(*elbowroom_run("--budget", BUDGET, PROGRAMS / "card_strangers.py", *arguments))
+    result = run(*elbowroom_run("--budget", BUDGET, PROGRAMS / "card_untracked.py", *arguments))
     assert result.returncode == 0, result.stderr
-    return result.stderr.partition("the card waits for each spill, since ")[2].partition("\n")[0]
+    return result.stderr.partition("the GPU waits for each spill, since ")[2].partition("\n")[0]
 
 
 @pytest.mark.parametrize(
     ("sign", "cause"), [("exchange_table", "DLPack's C interface"), ("jiterator", "jiterator")]
 )
-def test_sign_of_a_stranger(sign, cause):
+def test_sign_of_an_untracked_kernel(sign, cause):
     assert cause in cause_of_waiting(sign)
 
 

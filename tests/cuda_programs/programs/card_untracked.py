@@ -1,10 +1,10 @@
-"""Gives the sign of a stranger that is named first on the command line, and then spills."""
+"""Gives the sign of an untracked kernel that is named first on the command line, and then spills."""
 
 import ctypes
 import sys
 
 import torch
-from on_card import is_numbered, numbered, push_out
+from on_gpu import is_numbered, numbered, push_out
 
 
 def exchange_table(tensor):

@@ -1,4 +1,4 @@
-"""What scenarios for a card share."""
+"""What scenarios for a GPU share."""
 
 import os
 

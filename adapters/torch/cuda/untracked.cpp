@@ -1,4 +1,4 @@
-// Signs that kernels are being launched outside ATen's operators, where nobody announces them. A
+// Signs that kernels are being launched outside ATen's operators, where nobody declares them. A
 // false alarm costs only the overlap of spills with compute, so each test errs that way.
 
 #include "../loaded_libraries.hpp"
@@ -23,7 +23,7 @@ std::unique_ptr<at::ObserverContext> on_call(const at::RecordFunction& call) {
     return nullptr;
   const std::string cause =
       std::string(is_script ? "TorchScript" : name) + " may launch kernels of its own";
-  if (cards->note_launch(cause.c_str()))
+  if (gpus->note_launch(cause.c_str()))
     has_seen_operator = true;
   return nullptr;
 }

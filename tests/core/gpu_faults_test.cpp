@@ -1,16 +1,16 @@
-// What an arena on the simulated card does when the driver refuses.
+// What an arena on the simulated GPU does when the driver refuses.
 
-#include "card_support.hpp"
+#include "gpu_support.hpp"
 
 namespace elbowroom {
 namespace {
 
-using Level = CardAbility::Level;
+using Level = GpuAbility::Level;
 constexpr Bytes kFaultyBudget = 20 * kMiB;
 
-class CardFaultTest : public CardTest, public ::testing::WithParamInterface<const char*> {};
+class GpuFaultTest : public GpuTest, public ::testing::WithParamInterface<const char*> {};
 
-TEST_P(CardFaultTest, AFailedCallLosesNoByteAndKeepsTheBudget) {
+TEST_P(GpuFaultTest, AFailedCallLosesNoByteAndKeepsTheBudget) {
   for (const auto& [skip, count] : {std::pair(0, 1), {3, 1}, {21, 1}, {1, 2}, {12, 7}, {30, -1}}) {
     SCOPED_TRACE(std::to_string(count) + " after " + std::to_string(skip));
     // A page that can be mapped neither way is left unmapped, as is every page in the second case.
@@ -22,7 +22,7 @@ TEST_P(CardFaultTest, AFailedCallLosesNoByteAndKeepsTheBudget) {
     for (const Tensor& tensor : churn(2, 80, streams))
       live.push_back(tensor);
     check_and_free(churn(3, 10, streams));
-    card->trim();
+    gpu->trim();
     sim_fail(GetParam(), 0, 0, 0);
     check_and_free(live);
     push_out();
@@ -31,11 +31,11 @@ TEST_P(CardFaultTest, AFailedCallLosesNoByteAndKeepsTheBudget) {
   }
 }
 
-TEST_P(CardFaultTest, AmongStrangersAFailedCallLosesNoByte) {
+TEST_P(GpuFaultTest, AmongUntrackedAFailedCallLosesNoByte) {
   for (const auto& [skip, count] : {std::pair(0, 1), {3, 1}, {1, 2}, {12, 7}, {9, -1}}) {
     SCOPED_TRACE(std::to_string(count) + " after " + std::to_string(skip));
     open("seed=" + std::to_string(skip), kFaultyBudget);
-    (*card)->expect_strangers("the test says so");
+    (*gpu)->expect_untracked("the test says so");
     const std::array<CUstream, 1> streams{new_stream()};
     const std::vector<Tensor> earlier = churn(1, 40, streams);
     sim_fail(GetParam(), skip, count, CUDA_ERROR_OUT_OF_MEMORY);
@@ -48,7 +48,7 @@ TEST_P(CardFaultTest, AmongStrangersAFailedCallLosesNoByte) {
   }
 }
 
-TEST_P(CardFaultTest, TheSelfTestSurvivesItAndSaysWhatIsLeft) {
+TEST_P(GpuFaultTest, TheSelfTestSurvivesItAndSaysWhatIsLeft) {
   for (int skip = 0; skip < 8; ++skip) {
     try {
       open("", kFaultyBudget, PinnedTier::Settings{},
@@ -58,12 +58,12 @@ TEST_P(CardFaultTest, TheSelfTestSurvivesItAndSaysWhatIsLeft) {
       continue;
     }
     sim_fail(GetParam(), 0, 0, 0);
-    EXPECT_EQ(notices.empty(), card->ability().level == Level::kReachableSpills) << notices;
+    EXPECT_EQ(notices.empty(), gpu->ability().level == Level::kReachableSpills) << notices;
     check_and_free({make(6 * kMiB, 1)});
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Each, CardFaultTest,
+INSTANTIATE_TEST_SUITE_P(Each, GpuFaultTest,
                          ::testing::Values("cuMemCreate", "cuMemRelease", "cuMemMap", "cuMemUnmap",
                                            "cuMemSetAccess", "cuMemHostAlloc", "cuMemcpyAsync",
                                            "cuMemGetInfo", "cuStreamCreate", "cuStreamSynchronize",
@@ -71,9 +71,9 @@ INSTANTIATE_TEST_SUITE_P(Each, CardFaultTest,
                                            "cuEventQuery", "cuEventSynchronize"),
                          [](const auto& each) { return each.param; });
 
-TEST_F(CardTest, AmongStrangersAPageIsUnmappedBeforeItIsCopied) {
+TEST_F(GpuTest, AmongUntrackedAPageIsUnmappedBeforeItIsCopied) {
   open("", kFaultyBudget);
-  (*card)->expect_strangers("the test says so");
+  (*gpu)->expect_untracked("the test says so");
   const Tensor tensor = make(2 * kMiB, 1);
   const auto is_unmapped_by = [&](const std::function<void()>& transfer, SimPlace after) {
     const std::uint64_t before = sim_count("cuMemUnmap");
@@ -87,14 +87,14 @@ TEST_F(CardTest, AmongStrangersAPageIsUnmappedBeforeItIsCopied) {
   push_out();
   check(tensor);
   push_out();
-  (*card)->trim();
+  (*gpu)->trim();
   EXPECT_TRUE(is_unmapped_by([&] { check(tensor); }, kSimOnHost));
   check(tensor);
 }
 
-TEST_F(CardTest, APageThatCanBeNeitherCopiedNorPutBackIsNeverUsedAgain) {
+TEST_F(GpuTest, APageThatCanBeNeitherCopiedNorPutBackIsNeverUsedAgain) {
   open("", kFaultyBudget);
-  (*card)->expect_strangers("the test says so");
+  (*gpu)->expect_untracked("the test says so");
   const Tensor tensor = make(2 * kMiB, 1);
   push_out();
   check(tensor);
@@ -105,7 +105,7 @@ TEST_F(CardTest, APageThatCanBeNeitherCopiedNorPutBackIsNeverUsedAgain) {
   EXPECT_THROW(check(tensor), OutOfMemory);
 }
 
-TEST_F(CardTest, ACardThatDoesNotAnswerIsRefusedWithTheDriversWords) {
+TEST_F(GpuTest, AGpuThatDoesNotAnswerIsRefusedWithTheDriversWords) {
   for (const char* call :
        {"cuDeviceGetAttribute", "cuMemGetAllocationGranularity", "cuCtxPushCurrent"}) {
     try {
@@ -118,23 +118,23 @@ TEST_F(CardTest, ACardThatDoesNotAnswerIsRefusedWithTheDriversWords) {
   }
 }
 
-TEST_F(CardTest, ACardWithoutVirtualMemoryOrWithLargerPagesIsRefused) {
+TEST_F(GpuTest, AGpuWithoutVirtualMemoryOrWithLargerPagesIsRefused) {
   EXPECT_THROW(open("virtual=0", kFaultyBudget), cuda::Unusable);
   EXPECT_THROW(open("granularity_kib=4096", kFaultyBudget), cuda::Unusable);
   open("granularity_kib=64", kFaultyBudget);
-  EXPECT_EQ(card->ability().level, Level::kReachableSpills);
+  EXPECT_EQ(gpu->ability().level, Level::kReachableSpills);
 }
 
-TEST_F(CardTest, ACardThatCannotSpillStillKeepsToItsBudget) {
+TEST_F(GpuTest, AGpuThatCannotSpillStillKeepsToItsBudget) {
   open("host_mib=0", kFaultyBudget);
-  EXPECT_EQ(card->ability().level, Level::kPages);
+  EXPECT_EQ(gpu->ability().level, Level::kPages);
   EXPECT_NE(notices.find("cuda:0 cannot spill: its self-test failed"), std::string::npos);
   const Tensor tensor = make(6 * kMiB, 1);
   EXPECT_THROW(push_out(), OutOfMemory);
   check(tensor);
 }
 
-TEST_F(CardTest, AFullHostIsAnErrorThatLosesNothing) {
+TEST_F(GpuTest, AFullHostIsAnErrorThatLosesNothing) {
   open("host_mib=4", kFaultyBudget);
   const Tensor tensor = make(8 * kMiB, 1);
   try {

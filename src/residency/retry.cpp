@@ -1,21 +1,21 @@
-#include "residency/ladder.hpp"
+#include "residency/retry.hpp"
 
 namespace elbowroom {
 namespace {
 
-void end_all(const std::vector<Seat>& seats, bool succeeded) {
-  for (const Seat& seat : seats)
+void end_all(const std::vector<ArenaThread>& seats, bool succeeded) {
+  for (const ArenaThread& seat : seats)
     if (seat.thread->operation != nullptr)
       seat.arena->end(*seat.thread, succeeded);
 }
 
 /// The seat at which it ran short of memory, if it did.
-std::optional<Seat> try_once(const std::vector<Seat>& seats, Operation& operation, bool is_retry,
+std::optional<ArenaThread> try_once(const std::vector<ArenaThread>& seats, Operation& operation, bool is_retry,
                              bool& started) {
-  for (const Seat& seat : seats)
+  for (const ArenaThread& seat : seats)
     seat.thread->shortage.reset();
   try {
-    for (const Seat& seat : seats) {
+    for (const ArenaThread& seat : seats) {
       if (!seat.arena->begin(*seat.thread, operation, is_retry)) {
         end_all(seats, false);
         return seat;
@@ -26,7 +26,7 @@ std::optional<Seat> try_once(const std::vector<Seat>& seats, Operation& operatio
   } catch (...) {
     // A kernel may have turned the allocator's exception into one of its own.
     end_all(seats, false);
-    for (const Seat& seat : seats)
+    for (const ArenaThread& seat : seats)
       if (seat.thread->shortage)
         return seat;
     throw;
@@ -46,13 +46,13 @@ DoesNotFit::DoesNotFit(const char* name, const Shortage& shortage, Arena& arena)
     : OutOfMemory(shortage.describe(with_line(name, arena)), shortage.request, &arena),
       shortage_(std::make_shared<Shortage>(shortage)) {}
 
-void climb_ladder(const std::vector<Seat>& seats, Operation& operation, bool has_other_way) {
+void run_with_retries(const std::vector<ArenaThread>& seats, Operation& operation, bool has_other_way) {
   // A finalizer may add a seat too.
   for (std::size_t index = 0; index < seats.size(); ++index) // NOLINT(modernize-loop-convert)
     seats[index].arena->collect_if_due();
 
   bool started = false;
-  std::optional<Seat> short_at = try_once(seats, operation, false, started);
+  std::optional<ArenaThread> short_at = try_once(seats, operation, false, started);
   if (!short_at) [[likely]]
     return;
 

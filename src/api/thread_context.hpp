@@ -1,21 +1,21 @@
 #pragma once
 
 #include "api/loans.hpp"
-#include "residency/ladder.hpp"
+#include "residency/retry.hpp"
 
 #include <deque>
 
 namespace elbowroom {
 
 /// One thread's dealings with all of a process's arenas.
-struct ThreadSeats {
-  explicit ThreadSeats(Arena& host_arena) : all{{&host_arena, &host}}, loans(host_arena) {}
-  ThreadSeats(const ThreadSeats&) = delete;
-  ThreadSeats& operator=(const ThreadSeats&) = delete;
+struct ThreadContext {
+  explicit ThreadContext(Arena& host_arena) : all{{&host_arena, &host}}, loans(host_arena) {}
+  ThreadContext(const ThreadContext&) = delete;
+  ThreadContext& operator=(const ThreadContext&) = delete;
 
   ThreadState host;
-  std::deque<ThreadState> cards; ///< in the order that they were opened
-  std::vector<Seat> all;
+  std::deque<ThreadState> gpus; ///< in the order that they were opened
+  std::vector<ArenaThread> all;
   Loans loans;
   /// While true, the thread takes addresses only to compare or to save what is there.
   bool borrows_addresses = false;
