@@ -3,7 +3,7 @@
 //
 //     LD_PRELOAD=libtcmalloc_minimal.so.4 build/core/small_allocation
 
-#include "api/process_runtime.hpp"
+#include "runtime/process_runtime.hpp"
 
 #include <benchmark/benchmark.h>
 

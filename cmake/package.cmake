@@ -6,7 +6,7 @@ include(GNUInstallDirs)
 file(STRINGS python/elbowroom/__init__.py version_line REGEX "^__version__")
 string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
 
-add_library(elbowroom SHARED src/api/c_api.cpp)
+add_library(elbowroom SHARED src/capi/c_api.cpp)
 add_library(elbowroom::elbowroom ALIAS elbowroom)
 target_link_libraries(elbowroom PRIVATE elbowroom_core)
 target_compile_options(elbowroom PRIVATE -Wall -Wextra -Wshadow)

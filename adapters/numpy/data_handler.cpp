@@ -5,7 +5,7 @@
 
 #include "data_handler.hpp"
 
-#include "api/array_heap.hpp"
+#include "runtime/array_heap.hpp"
 
 #include <array>
 #include <cstring>

@@ -1,7 +1,7 @@
 // What python/elbowroom/_cupy.py builds CuPy's allocator from. The GIL is let go wherever the GPU
 // may be waited for, since a stream's callback may need it.
 
-#include "api/gpu_arrays.hpp"
+#include "runtime/gpu_arrays.hpp"
 #include "bindings.hpp"
 #include "without_gil.hpp"
 

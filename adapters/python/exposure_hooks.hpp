@@ -1,6 +1,6 @@
 #pragma once
 
-#include "api/process_runtime.hpp"
+#include "runtime/process_runtime.hpp"
 #include "elbowroom/detail/process.hpp"
 #include "torch_objects.hpp"
 

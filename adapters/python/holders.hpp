@@ -1,6 +1,6 @@
 #pragma once
 
-#include "api/program.hpp"
+#include "runtime/program.hpp"
 #include "torch_objects.hpp"
 
 namespace elbowroom {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "api/recording.hpp"
+#include "runtime/recording.hpp"
 #include "torch_objects.hpp"
 
 namespace elbowroom {

@@ -1,6 +1,6 @@
 #include "imports.hpp"
 
-#include "pages/posix.hpp"
+#include "os/posix.hpp"
 
 #include <link.h>
 #include <sys/mman.h>

@@ -1,16 +1,16 @@
 // `elbowroom._core`. Its types are in python/elbowroom/_core.pyi.
 
 #include "../numpy/data_handler.hpp"
-#include "api/process_runtime.hpp"
+#include "runtime/process_runtime.hpp"
 #include "backward_caller.hpp"
 #include "bindings.hpp"
 #include "exposure_hooks.hpp"
 #include "frame_kinds.hpp"
 #include "idle_calls.hpp"
 #include "interpreter.hpp"
-#include "pages/machine_memory.hpp"
-#include "residency/sizes.hpp"
-#include "residency/spill_folder.hpp"
+#include "os/machine_memory.hpp"
+#include "base/sizes.hpp"
+#include "os/spill_folder.hpp"
 #include "shared_storages.hpp"
 #include "untracked_hooks.hpp"
 

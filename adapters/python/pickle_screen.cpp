@@ -1,5 +1,5 @@
 #include "bindings.hpp"
-#include "residency/sizes.hpp"
+#include "base/sizes.hpp"
 
 #include <charconv>
 #include <numeric>

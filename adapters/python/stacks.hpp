@@ -2,7 +2,7 @@
 
 #include "frames.hpp"
 #include "module_names.hpp"
-#include "residency/host_language.hpp"
+#include "core/host_language.hpp"
 
 #include <map>
 

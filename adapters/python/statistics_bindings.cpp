@@ -1,6 +1,6 @@
-#include "api/process_runtime.hpp"
+#include "runtime/process_runtime.hpp"
 #include "bindings.hpp"
-#include "pages/machine_memory.hpp"
+#include "os/machine_memory.hpp"
 
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>

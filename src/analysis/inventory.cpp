@@ -1,6 +1,6 @@
 #include "analysis/inventory.hpp"
 
-#include "residency/sizes.hpp"
+#include "base/sizes.hpp"
 
 #include <map>
 #include <unordered_set>

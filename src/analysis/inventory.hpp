@@ -1,6 +1,6 @@
 #pragma once
 
-#include "residency/arena.hpp"
+#include "core/arena.hpp"
 
 namespace elbowroom::analysis {
 

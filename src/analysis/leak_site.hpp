@@ -3,7 +3,7 @@
 #include "analysis/explanation.hpp"
 #include "analysis/tally.hpp"
 #include "analysis/tracker.hpp"
-#include "residency/live_count.hpp"
+#include "policy/live_count.hpp"
 
 #include <memory>
 

@@ -1,6 +1,6 @@
 #include "analysis/operators.hpp"
 
-#include "residency/live_count.hpp"
+#include "policy/live_count.hpp"
 
 namespace elbowroom::analysis {
 namespace {

@@ -1,6 +1,6 @@
 #include "analysis/overheads.hpp"
 
-#include "residency/live_count.hpp"
+#include "policy/live_count.hpp"
 
 namespace elbowroom::analysis {
 

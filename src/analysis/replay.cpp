@@ -1,7 +1,7 @@
 #include "analysis/replay.hpp"
 
 #include "analysis/replay_heap.hpp"
-#include "residency/sizes.hpp"
+#include "base/sizes.hpp"
 
 #include <memory>
 

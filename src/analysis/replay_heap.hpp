@@ -1,7 +1,7 @@
 #pragma once
 
 #include "heap/heap.hpp"
-#include "pages/fake_pages.hpp"
+#include "heap/fake_pages.hpp"
 
 namespace elbowroom::analysis {
 

@@ -3,7 +3,7 @@
 #include "heap/page_cache.hpp"
 #include "heap/range_allocator.hpp"
 #include "heap/slabs.hpp"
-#include "pages/work_order.hpp"
+#include "cuda/work_order.hpp"
 
 #include <array>
 #include <cstdint>

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "heap/flat_table.hpp"
-#include "pages/page_backend.hpp"
+#include "heap/page_backend.hpp"
 
 #include <optional>
 #include <set>

@@ -1,6 +1,6 @@
 #include "heap/slabs.hpp"
 
-#include "pages/page_backend.hpp"
+#include "heap/page_backend.hpp"
 
 #include <numeric>
 

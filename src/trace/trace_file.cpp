@@ -1,7 +1,7 @@
 #include "trace/trace_file.hpp"
 
 #include "trace/crc.hpp"
-#include "trace/mapping_guard.hpp"
+#include "os/mapping_guard.hpp"
 
 #include <fcntl.h>
 #include <sys/mman.h>

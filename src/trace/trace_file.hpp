@@ -1,6 +1,6 @@
 #pragma once
 
-#include "pages/posix.hpp"
+#include "os/posix.hpp"
 #include "trace/encoding.hpp"
 
 #include <atomic>

@@ -1,4 +1,4 @@
-#include "residency/collection_pacer.hpp"
+#include "policy/collection_pacer.hpp"
 
 #include <gtest/gtest.h>
 

@@ -1,5 +1,5 @@
-#include "residency/disk_tier.hpp"
-#include "residency/spill_folder.hpp"
+#include "host/disk_tier.hpp"
+#include "os/spill_folder.hpp"
 #include "support.hpp"
 
 #include <sys/mman.h>

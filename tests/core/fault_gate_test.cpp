@@ -1,5 +1,5 @@
-#include "pages/fault_gate.hpp"
-#include "pages/posix.hpp"
+#include "os/fault_gate.hpp"
+#include "os/posix.hpp"
 
 #include <gtest/gtest.h>
 #include <sys/mman.h>

@@ -1,5 +1,5 @@
-#include "pages/fake_pages.hpp"
-#include "residency/fault_meter.hpp"
+#include "heap/fake_pages.hpp"
+#include "host/fault_meter.hpp"
 
 #include <gtest/gtest.h>
 

@@ -3,8 +3,8 @@
 
 #include "analysis/explanation.hpp"
 #include "analysis/replay.hpp"
-#include "pages/posix.hpp"
-#include "residency/sizes.hpp"
+#include "os/posix.hpp"
+#include "base/sizes.hpp"
 #include "trace/reader.hpp"
 
 #include <gtest/gtest.h>

@@ -1,7 +1,7 @@
 // A whole arena on the simulated GPU, whose work is deferred and shuffled.
 
 #include "gpu_support.hpp"
-#include "residency/spill_folder.hpp"
+#include "os/spill_folder.hpp"
 
 #include <thread>
 

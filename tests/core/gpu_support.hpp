@@ -1,6 +1,6 @@
 #pragma once
 
-#include "api/gpu_arena.hpp"
+#include "cuda/gpu_arena.hpp"
 #include "simulator/control.h"
 #include "support.hpp"
 

@@ -1,5 +1,5 @@
 #include "heap/heap.hpp"
-#include "pages/fake_pages.hpp"
+#include "heap/fake_pages.hpp"
 
 #include <gtest/gtest.h>
 

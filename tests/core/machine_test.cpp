@@ -1,9 +1,9 @@
-#include "pages/address_space.hpp"
-#include "pages/host_features.hpp"
-#include "pages/machine_memory.hpp"
-#include "pages/process_maps.hpp"
-#include "residency/budget.hpp"
-#include "residency/spill_folder.hpp"
+#include "os/address_space.hpp"
+#include "host/host_features.hpp"
+#include "os/machine_memory.hpp"
+#include "os/process_maps.hpp"
+#include "core/budget.hpp"
+#include "os/spill_folder.hpp"
 
 #include <gtest/gtest.h>
 #include <sys/mman.h>

@@ -1,6 +1,6 @@
 // Random calls on an arena whose fake pages fail, beside a model that knows only addresses.
 
-#include "pages/fake_pages.hpp"
+#include "heap/fake_pages.hpp"
 #include "support.hpp"
 
 #include <random>

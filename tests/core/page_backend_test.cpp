@@ -2,10 +2,10 @@
 //
 // It asks nothing of the simulator, so that `make gpu-check` can run it on a real GPU.
 
-#include "pages/cuda/copier.hpp"
-#include "pages/cuda/cuda_pages.hpp"
-#include "pages/fake_pages.hpp"
-#include "pages/host_pages.hpp"
+#include "cuda/copier.hpp"
+#include "cuda/cuda_pages.hpp"
+#include "heap/fake_pages.hpp"
+#include "host/host_pages.hpp"
 #include "support.hpp"
 
 #include <thread>

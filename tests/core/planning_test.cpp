@@ -1,5 +1,5 @@
-#include "residency/history.hpp"
-#include "residency/plan.hpp"
+#include "policy/history.hpp"
+#include "policy/plan.hpp"
 
 #include <gtest/gtest.h>
 #include <malloc.h>

@@ -2,9 +2,9 @@
 
 #pragma once
 
-#include "pages/host_pages.hpp"
-#include "residency/disk_tier.hpp"
-#include "residency/spill_folder.hpp"
+#include "host/host_pages.hpp"
+#include "host/disk_tier.hpp"
+#include "os/spill_folder.hpp"
 #include "support.hpp"
 
 #include <cstring>

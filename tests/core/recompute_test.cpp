@@ -1,7 +1,7 @@
 // Recomputation, on the program of program.hpp.
 
 #include "program.hpp"
-#include "residency/recompute/spill_price.hpp"
+#include "policy/spill_price.hpp"
 
 namespace elbowroom::modelled {
 namespace {

@@ -1,6 +1,6 @@
 // An arena with no spill tier, on fake pages: the rungs that do not need a disk.
 
-#include "pages/fake_pages.hpp"
+#include "heap/fake_pages.hpp"
 #include "support.hpp"
 
 #include <random>

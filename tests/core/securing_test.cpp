@@ -1,7 +1,7 @@
 // Memory that system calls may be using: arrays, and blocks whose addresses have left.
 
-#include "api/small_arrays.hpp"
-#include "pages/machine_memory.hpp"
+#include "host/small_arrays.hpp"
+#include "os/machine_memory.hpp"
 #include "spilling.hpp"
 
 #include <linux/aio_abi.h>

@@ -1,4 +1,4 @@
-#include "residency/sizes.hpp"
+#include "base/sizes.hpp"
 
 #include <gtest/gtest.h>
 

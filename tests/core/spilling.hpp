@@ -2,8 +2,8 @@
 
 #pragma once
 
-#include "residency/disk_tier.hpp"
-#include "residency/spill_folder.hpp"
+#include "host/disk_tier.hpp"
+#include "os/spill_folder.hpp"
 #include "support.hpp"
 
 namespace elbowroom {

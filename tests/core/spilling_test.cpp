@@ -1,4 +1,4 @@
-#include "pages/machine_memory.hpp"
+#include "os/machine_memory.hpp"
 #include "spilling.hpp"
 
 #include <sys/mman.h>

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "pages/host_features.hpp"
-#include "pages/posix.hpp"
-#include "residency/retry.hpp"
+#include "host/host_features.hpp"
+#include "os/posix.hpp"
+#include "runtime/retry.hpp"
 
 #include <fcntl.h>
 #include <gtest/gtest.h>

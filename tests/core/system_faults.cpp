@@ -1,6 +1,6 @@
 #include "system_faults.hpp"
 
-#include "pages/posix.hpp"
+#include "os/posix.hpp"
 
 #include <sys/mman.h>
 #include <sys/statvfs.h>

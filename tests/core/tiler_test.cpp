@@ -1,6 +1,6 @@
-#include "pages/fake_pages.hpp"
-#include "residency/library_memory.hpp"
-#include "residency/tiler.hpp"
+#include "heap/fake_pages.hpp"
+#include "runtime/library_memory.hpp"
+#include "runtime/tiler.hpp"
 #include "support.hpp"
 
 namespace elbowroom {

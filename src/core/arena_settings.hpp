@@ -1,0 +1,51 @@
+#pragma once
+
+#include "core/budget.hpp"
+#include "core/pager.hpp"
+
+namespace elbowroom {
+
+struct ThreadState;
+
+struct ArenaSettings {
+  std::optional<Bytes> budget{};
+  /// For when there is no budget.
+  Budget::Available available{};
+  /// Who else follows the machine, and how many do at the least. See `Budget`.
+  Neighbours* neighbours = nullptr;
+  std::size_t least_sharers = 1;
+  /// Why there is no spill tier, if that was not the user's choice.
+  std::string why_no_spill{};
+  /// Prints a line for the user.
+  Pager::Notify notify = [](const std::string&) {};
+  /// It outlives the arena. While there is one, every operator declares its operands.
+  trace::Recorder* recorder = nullptr;
+  /// For a GPU. It outlives the arena.
+  WorkOrder* order = nullptr;
+  std::string gpu{};
+  /// The stream that this thread's operators run on, whether that is being captured, and why the
+  /// driver last refused.
+  std::function<void*()> current_stream{};
+  std::function<bool()> is_capturing = [] { return true; };
+  std::function<std::string()> trouble{};
+  Bytes address_space = 8192 * kGiB;
+  int io_threads = 3;
+  /// See `Ledger::hides_pointers`.
+  bool hides_pointers = false;
+  /// Even small blocks, and even with memory to spare, so that an operator may make system calls.
+  bool pins_always = false;
+  /// For tests: spill everything after every operator and before every allocation.
+  bool evict_always = false;
+
+  bool recompute = false;
+  /// The calling thread's state, which recipes allocate through.
+  std::function<ThreadState&()> this_thread{};
+  /// What operators and their replays are timed by.
+  std::chrono::steady_clock::time_point (*operator_clock)() = std::chrono::steady_clock::now;
+  /// Hash the whole of each dropped tensor, and not a sample.
+  bool check_recompute = false;
+  /// For tests: drop all that can be after every operator, however small.
+  bool drop_always = false;
+};
+
+} // namespace elbowroom

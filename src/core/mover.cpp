@@ -1,0 +1,261 @@
+#include "core/mover.hpp"
+
+#include "host/shared_pages.hpp"
+
+#include <algorithm>
+#include <cstdio>
+
+namespace elbowroom {
+namespace {
+
+/// Enough for the temporaries of a loop over arrays, however small the budget.
+constexpr Bytes kLeastRetired = 64 * kMiB;
+
+Transfer transfer_of(const Page& page) {
+  return {.range = page.range,
+          .copy = page.copy,
+          .adopted = page.is_adopted ? std::optional(page.kind) : std::nullopt,
+          .is_shared = page.is_shared};
+}
+
+Bytes size_of(const Run& run) {
+  return run.back()->range.end - run.front()->range.begin;
+}
+
+trace::Transfer event_for(trace::DeviceId device, std::span<const Transfer> transfers,
+                          PageState state, std::chrono::nanoseconds time) {
+  trace::Transfer event{device, 0, 0, static_cast<Bytes>(time.count() / 1000)};
+  for (const Transfer& transfer : transfers)
+    (state == PageState::kArriving ? event.read : event.written) += transfer.traffic;
+  return event;
+}
+
+} // namespace
+
+void Mover::carry(Lock& lock, const Run& run, std::span<Transfer> transfers, PageState state,
+                  const Step& step) {
+  for (std::size_t index = 0; index < run.size(); ++index) {
+    run[index]->state = state;
+    transfers[index].is_contested =
+        ledger_.is_conservative || run[index]->exposure != Exposure::kNone;
+  }
+  const auto start = std::chrono::steady_clock::now();
+  if (transfers_++ == 0)
+    busy_since_ = start;
+  lock.unlock();
+  try {
+    step(transfers);
+  } catch (const std::bad_alloc&) {
+    // A page may by now have a copy that was never written.
+    (void)std::fputs("elbowroom: malloc failed in the middle of a transfer\n", stderr);
+    std::abort();
+  }
+  if (ledger_.recorder != nullptr)
+    ledger_.recorder->write(
+        event_for(ledger_.device, transfers, state, std::chrono::steady_clock::now() - start));
+  lock.lock();
+  --transfers_;
+  Bytes traffic = 0;
+  for (std::size_t index = 0; index < run.size(); ++index) {
+    run[index]->copy = transfers[index].copy;
+    run[index]->is_shared = transfers[index].is_shared;
+    run[index]->is_damaged = run[index]->is_damaged || transfers[index].is_damaged;
+    traffic += transfers[index].traffic;
+  }
+  const auto now = std::chrono::steady_clock::now();
+  ledger_.spill_price.note_traffic(
+      traffic, std::chrono::duration<double>(now - std::exchange(busy_since_, now)).count());
+  ledger_.changed.notify_all();
+}
+
+void Mover::become_resident(Page& page) {
+  page.state = PageState::kResident;
+  if (ledger_.heap.addresses(Zone::kSlabs).contains(page.range.begin))
+    ledger_.heap.slabs().reopen(page.range.begin);
+}
+
+bool Mover::evict(Lock& lock, const Run& run) {
+  std::vector<Transfer> transfers;
+  for (const Page* page : run) {
+    transfers.push_back(transfer_of(*page));
+    transfers.back().is_to_share = ledger_.hides_pointers;
+    // A page that others may be reading must not become inaccessible, as it would to be moved.
+    // On a GPU none may be.
+    if ((page->exposure == Exposure::kNone && !page->is_inherited && !page->is_shared &&
+         !ledger_.hides_pointers) ||
+        ledger_.order != nullptr)
+      transfers.back().frame = ledger_.heap.cache().take_staging().value_or(0);
+  }
+  leaving_ += size_of(run);
+  carry(lock, run, transfers, PageState::kLeaving, [&](auto pages) { tier_->evict(pages); });
+  leaving_ -= size_of(run);
+
+  for (std::size_t index = 0; index < run.size(); ++index)
+    finish_eviction(*run[index], transfers[index]);
+  ledger_.heap.cache().trim_to(ledger_.limit);
+  ledger_.note_pages();
+  return std::none_of(run.begin(), run.end(),
+                      [](const Page* page) { return page->is(PageState::kResident); });
+}
+
+void Mover::finish_eviction(Page& page, const Transfer& transfer) {
+  PageCache& cache = ledger_.heap.cache();
+  ledger_.totals.spilled += transfer.traffic;
+  page.kind = transfer.adopted.value_or(MemoryKind::kUnknown);
+  if (transfer.frame_is_backed)
+    cache.keep(transfer.frame);
+  else if (transfer.frame != 0)
+    cache.return_staging(transfer.frame);
+
+  if (page.kind == MemoryKind::kOffLimits) {
+    page.state = PageState::kOffLimits;
+    cache.count_departure(page.range.size());
+    ledger_.totals.adopted -= page.range.size();
+    ledger_.large_live -= page.range.size();
+  } else if (transfer.done) {
+    page.state = PageState::kSpilled;
+    page.is_inherited = false;
+    ledger_.totals.on_disk += page.range.size();
+    if (!transfer.frame_is_backed)
+      cache.count_departure(page.range.size());
+  } else {
+    become_resident(page);
+  }
+}
+
+bool Mover::restore(Lock& lock, const Run& run) {
+  PageCache& cache = ledger_.heap.cache();
+  std::vector<Transfer> transfers;
+  for (const Page* page : run) {
+    if (page->returns_in_place()) {
+      cache.count_arrival(page->range.size());
+      cache.trim_to(ledger_.limit);
+      transfers.push_back(transfer_of(*page));
+      continue;
+    }
+    const auto frame = cache.borrow();
+    if (!frame) {
+      for (const Transfer& transfer : transfers)
+        cache.keep(transfer.frame);
+      return false;
+    }
+    transfers.push_back(transfer_of(*page));
+    transfers.back().frame = *frame;
+  }
+  ledger_.note_peaks();
+  carry(lock, run, transfers, PageState::kArriving, [&](auto pages) { tier_->restore(pages); });
+
+  for (std::size_t index = 0; index < run.size(); ++index)
+    finish_restore(*run[index], transfers[index]);
+  ledger_.note_pages();
+  return std::all_of(transfers.begin(), transfers.end(),
+                     [](const auto& each) { return each.done; });
+}
+
+void Mover::finish_restore(Page& page, const Transfer& transfer) {
+  PageCache& cache = ledger_.heap.cache();
+  ledger_.totals.restored += transfer.traffic;
+  if (!transfer.done) {
+    cache.keep(transfer.frame);
+    page.state = PageState::kSpilled;
+    return;
+  }
+  if (transfer.frame != 0) {
+    cache.return_staging(transfer.frame);
+    cache.count_departure(kPageSize - page.range.size());
+  }
+  ledger_.totals.on_disk -= page.range.size();
+  become_resident(page);
+}
+
+bool Mover::drop_faulted_in(Lock& lock, Page& page) {
+  Transfer transfer = transfer_of(page);
+  carry(lock, {&page}, {&transfer, 1}, PageState::kTrimming,
+        [&](auto pages) { tier_->drop_faulted_in(pages.front()); });
+  ledger_.totals.spilled += transfer.traffic;
+  page.state = PageState::kSpilled;
+  return transfer.done;
+}
+
+bool Mover::share(Lock& lock, Page& page) {
+  const bool is_resident = page.is(PageState::kResident);
+  Transfer transfer = transfer_of(page);
+  carry(lock, {&page}, {&transfer, 1}, PageState::kTrimming,
+        [&](auto pages) { tier_->share(pages.front(), is_resident); });
+  if (!is_resident) {
+    page.state = PageState::kSpilled;
+    return page.is_shared;
+  }
+  // It stays, as after an eviction that has failed.
+  transfer.done = false;
+  finish_eviction(page, transfer);
+  return page.is_shared || page.is(PageState::kOffLimits);
+}
+
+void Mover::vacate(Page& page) {
+  PageCache& cache = ledger_.heap.cache();
+  if (page.is_shared) {
+    if (ledger_.heap.addresses(Zone::kShared).contains(page.range.begin))
+      tier_->shared()->retire(page.range.begin, std::max(ledger_.limit / 2, kLeastRetired));
+    else
+      tier_->shared()->release(page.range.begin);
+    if (page.is(PageState::kSpilled))
+      ledger_.totals.on_disk -= kPageSize;
+    else
+      cache.count_departure(kPageSize);
+  } else if (page.is(PageState::kSpilled)) {
+    tier_->unmap(page.range);
+    ledger_.totals.on_disk -= kPageSize;
+  } else if (page.is(PageState::kDropped)) {
+    ledger_.backend.release(page.range);
+    ledger_.totals.dropped -= kPageSize;
+  } else if (page.is_inherited) {
+    // Writing to it would copy it in small pieces. A new page is cheaper, and stays huge.
+    ledger_.backend.release(page.range);
+    cache.count_departure(kPageSize);
+  } else {
+    cache.keep(page.range.begin);
+  }
+  discard_copy(page);
+  page.reset({}, PageState::kUnused);
+}
+
+void Mover::discard_copy(Page& page) {
+  if (page.copy.slot != kNoSlot)
+    tier_->discard(std::exchange(page.copy, {}).slot);
+}
+
+void Mover::hand_back(Lock& lock, Page& page, bool keeps_bytes) {
+  const Bytes size = page.range.size();
+  if (page.is(PageState::kUnused) || page.is(PageState::kOffLimits))
+    return;
+  ledger_.totals.adopted -= size;
+  ledger_.large_live -= size;
+  const bool is_resident = page.is(PageState::kResident);
+  if (is_resident) {
+    ledger_.heap.cache().count_departure(size);
+    discard_copy(page);
+  } else {
+    ledger_.totals.on_disk -= size;
+  }
+  if (!is_resident || page.is_shared) {
+    Transfer transfer = transfer_of(page);
+    carry(lock, {&page}, {&transfer, 1}, PageState::kArriving,
+          [&](auto pages) { tier_->hand_back(pages.front(), keeps_bytes); });
+    ledger_.totals.restored += transfer.traffic;
+  }
+  page.reset(page.range, PageState::kUnused);
+}
+
+bool Mover::discard_spare_copies() {
+  bool found = tier_->shared() != nullptr && tier_->shared()->trim();
+  ledger_.table.for_all([&](Page& page, const Block& /*block*/) {
+    if (page.is(PageState::kResident) && page.copy.slot != kNoSlot) {
+      discard_copy(page);
+      found = true;
+    }
+  });
+  return found;
+}
+
+} // namespace elbowroom

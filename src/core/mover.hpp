@@ -1,0 +1,65 @@
+#pragma once
+
+#include "core/ledger.hpp"
+
+#include <functional>
+
+namespace elbowroom {
+
+/// Pages that are consecutive in address and move in the same way, and so go in one transfer.
+using Run = std::vector<Page*>;
+
+/// Carries pages between memory and the spill tier, and keeps the ledger true while it does.
+///
+/// Every call takes the ledger's lock held, and those that take it as an argument let go of it
+/// for the length of the transfer.
+class Mover {
+public:
+  Mover(Ledger& ledger, SpillTier* tier) : ledger_(ledger), tier_(tier) {}
+
+  /// The pages are resident and not pinned. False if any has stayed.
+  bool evict(Lock& lock, const Run& run);
+
+  /// The pages are spilled, and there is room for as many whole pages. False if any has stayed.
+  bool restore(Lock& lock, const Run& run);
+
+  /// The page is spilled.
+  [[nodiscard]] bool drop_faulted_in(Lock& lock, Page& page);
+
+  /// The page is resident or spilled, and no system call is using it. It stays which it is. False
+  /// if it may still be protected or replaced later.
+  [[nodiscard]] bool share(Lock& lock, Page& page);
+
+  /// Lets go of an idle page that no block touches any more.
+  void vacate(Page& page);
+
+  /// Hands an idle adopted page back to its owner.
+  void hand_back(Lock& lock, Page& page, bool keeps_bytes);
+
+  /// The page is not spilled.
+  void discard_copy(Page& page);
+
+  /// Frees the slots of pages that are resident too. False if there were none.
+  bool discard_spare_copies();
+
+  [[nodiscard]] SpillTier* tier() const { return tier_; }
+  [[nodiscard]] Bytes leaving() const { return leaving_; }
+  [[nodiscard]] bool is_idle() const { return transfers_ == 0; }
+
+private:
+  using Step = std::function<void(std::span<Transfer>)>;
+
+  void carry(Lock& lock, const Run& run, std::span<Transfer> transfers, PageState state,
+             const Step& step);
+  void finish_eviction(Page& page, const Transfer& transfer);
+  void finish_restore(Page& page, const Transfer& transfer);
+  void become_resident(Page& page);
+
+  Ledger& ledger_;
+  SpillTier* tier_;
+  Bytes leaving_ = 0;
+  int transfers_ = 0;
+  std::chrono::steady_clock::time_point busy_since_;
+};
+
+} // namespace elbowroom

@@ -1,0 +1,313 @@
+#include "core/pager.hpp"
+
+#include "os/background_thread.hpp"
+#include "base/sizes.hpp"
+
+#include <algorithm>
+
+namespace elbowroom {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// Long enough to spread a transfer's fixed costs, short enough not to hold up an urgent one.
+constexpr Bytes kLongestRun = 4 * kPageSize;
+
+/// Planning takes at most one part in this many of one core.
+constexpr int kPlanningShare = 50;
+constexpr auto kLeastPlanInterval = 2ms;
+
+/// A program that has needed no transfer for this long is left alone until it runs short again.
+constexpr auto kPlanningLingers = 60s;
+
+bool continues(const Run& run, const Page* page) {
+  const Page& last = *run.back();
+  return page == &last + 1 && page->range.begin == last.range.end &&
+         page->is_shared == last.is_shared &&
+         (page->is(PageState::kResident) || page->returns_in_place() == last.returns_in_place());
+}
+
+} // namespace
+
+Pager::Pager(Ledger& ledger, SpillTier* tier, int threads, Notify notify,
+             Dropper::Settings dropping)
+    : ledger_(ledger), mover_(ledger, tier), dropper_(ledger, mover_, std::move(dropping)),
+      planner_(ledger.table, ledger.history), notify_(std::move(notify)),
+      thread_count_(static_cast<std::size_t>(threads)) {}
+
+Pager::~Pager() {
+  {
+    const Lock lock(ledger_.mutex);
+    stopping_ = true;
+    has_work_.notify_all();
+  }
+  for (std::thread& thread : threads_)
+    if (thread.joinable())
+      thread.join();
+}
+
+void Pager::leave(Lock& lock) {
+  if (--inside_ > 0 || delicate_jobs_ == 0)
+    return;
+  const auto start = Clock::now();
+  ledger_.changed.wait(lock, [&] { return inside_ > 0 || delicate_jobs_ == 0; });
+  ledger_.totals.stalled += Clock::now() - start;
+}
+
+/// The caller does the work too, so that nothing rests on there being threads. It gives up when a
+/// capture begins, which may need its turn or the GIL before it can end.
+template <class Done>
+bool Pager::stall_until(Lock& lock, Done done) {
+  if (mover_.tier() == nullptr) {
+    while (!done())
+      if (!drop_for_room(lock))
+        return false;
+    return true;
+  }
+  const auto start = Clock::now();
+  cannot_write_ = cannot_read_ = false;
+  start_threads();
+  while (ledger_.freezes == 0 && !done()) {
+    if (const auto job = demanded_job()) {
+      has_work_.notify_all();
+      perform(lock, *job);
+    } else if (!mover_.is_idle() || is_paused()) {
+      ledger_.changed.wait(lock);
+    } else if (cannot_read_ || !drop_for_room(lock)) {
+      break;
+    }
+  }
+  const Clock::duration stall = Clock::now() - start;
+  ledger_.totals.stalled += stall;
+  ledger_.spill_price.note_stall(std::chrono::duration<double>(stall).count());
+  return ledger_.freezes == 0 && done();
+}
+
+bool Pager::drop_for_room(Lock& lock) {
+  if (is_paused() || !dropper_.drop_cheapest(lock))
+    return false;
+  if (!has_spilled_ && !std::exchange(has_dropped_, true))
+    notify_("the budget of " + format_size(ledger_.limit) + " is full; recomputing tensors");
+  return true;
+}
+
+bool Pager::make_room(Lock& lock, Bytes size) {
+  const auto fits = [&] { return ledger_.in_use() + size <= ledger_.limit; };
+  if (fits())
+    return true;
+  if (ledger_.pinned + ledger_.totals.lent + size > ledger_.limit)
+    return false;
+  wanted_room_ += size;
+  const bool made = stall_until(lock, fits);
+  wanted_room_ -= size;
+  return made;
+}
+
+bool Pager::bring_in(Lock& lock, std::span<Page* const> pages) {
+  // A pinned page that is resident stays so, so the list only ever shortens. One that is dropped
+  // was racing with a writer, and is left to a fault.
+  const auto is_settled = [&] {
+    while (!pages.empty() &&
+           (pages.front()->is(PageState::kResident) || pages.front()->is(PageState::kOffLimits) ||
+            pages.front()->is(PageState::kDropped)))
+      pages = pages.subspan(1);
+    return pages.empty() || pages.front()->is_damaged;
+  };
+  if (!is_settled()) {
+    wanted_pages_.push_back(&pages);
+    const bool is_over = stall_until(lock, is_settled);
+    std::erase(wanted_pages_, &pages);
+    return is_over && pages.empty();
+  }
+  return pages.empty();
+}
+
+bool Pager::bring_in_and_settle(Lock& lock, std::span<Page* const> pages) {
+  if (!bring_in(lock, pages))
+    return false;
+  ledger_.changed.wait(lock, [&] { return std::ranges::none_of(pages, &Page::in_transit); });
+  return true;
+}
+
+void Pager::evict_everything(Lock& lock) {
+  const Bytes everything = ledger_.limit;
+  wanted_room_ += everything;
+  (void)stall_until(lock, [&] { return ledger_.in_use() <= ledger_.pinned; });
+  wanted_room_ -= everything;
+}
+
+std::optional<Pager::Job> Pager::demanded_job() {
+  if (is_paused())
+    return std::nullopt;
+  Bytes wanted = wanted_room_;
+  Run run;
+  for (const auto* pages : wanted_pages_) {
+    for (Page* page : *pages) {
+      if (!page->is(PageState::kSpilled) || page->is_damaged)
+        continue;
+      wanted += kPageSize;
+      const Bytes size = (run.size() + 1) * kPageSize;
+      if (size <= std::min(ledger_.room(), kLongestRun) && (run.empty() || continues(run, page)))
+        run.push_back(page);
+    }
+  }
+  if (!run.empty() && !cannot_read_)
+    return Job{run, false};
+
+  const Bytes staying = ledger_.in_use() - mover_.leaving();
+  if (staying + wanted <= ledger_.limit || cannot_write_)
+    return std::nullopt;
+  if ((!planner_.is_current() && Clock::now() >= next_plan_) || planner_.victims().empty())
+    replan();
+  return take_run(planner_.victims(), PageState::kResident, staying + wanted - ledger_.limit);
+}
+
+std::optional<Pager::Job> Pager::planned_job() {
+  const auto now = Clock::now();
+  // Among untracked kernels a transfer holds the program up, so one that may not be needed is not made.
+  if (is_paused() || now >= plan_until_ || ledger_.is_conservative)
+    return std::nullopt;
+  if (!planner_.is_current() && now >= next_plan_)
+    replan();
+
+  Planner::Tasks& evictions = planner_.evictions();
+  Planner::Tasks& restores = planner_.restores();
+  const bool can_evict = !evictions.empty() && !cannot_write_;
+  // Waiting for a page that queued work still uses would keep the lock from the program.
+  const Bytes room =
+      restores.empty() ? 0 : ledger_.heap.cache().ready(std::min(ledger_.room(), kLongestRun));
+  const bool can_restore =
+      room >= kPageSize && !cannot_read_ && wanted_room_ == 0 && wanted_pages_.empty();
+  if (can_restore && (!can_evict || restores.front().deadline < evictions.front().deadline))
+    return take_run(restores, PageState::kSpilled, round_down(room, kPageSize));
+  return can_evict ? take_run(evictions, PageState::kResident, kLongestRun) : std::nullopt;
+}
+
+std::optional<Pager::Job> Pager::take_run(Planner::Tasks& tasks, PageState state, Bytes most) {
+  Run run;
+  for (; !tasks.empty() && run.size() * kPageSize < std::min(most, kLongestRun);
+       tasks.pop_front()) {
+    Page& page = *tasks.front().page;
+    const bool may_move = page.is(state) && !page.is_claimed() && !page.is_damaged &&
+                          (inside_ > 0 || !is_delicate(page));
+    if (!run.empty() && (!may_move || !continues(run, &page)))
+      break;
+    if (!may_move)
+      continue;
+    page.is_on_trial = page.is_on_trial || state == PageState::kSpilled;
+    run.push_back(&page);
+  }
+  if (run.empty())
+    return std::nullopt;
+  return Job{run, state == PageState::kResident};
+}
+
+bool Pager::is_delicate(const Page& page) const {
+  return !page.is_shared &&
+         (page.exposure != Exposure::kNone || ledger_.is_conservative || ledger_.hides_pointers);
+}
+
+void Pager::replan() {
+  const auto start = Clock::now();
+  planner_.replan(beyond(ledger_.limit, ledger_.immovable()), ledger_.pinned, ledger_.made);
+  next_plan_ = start + std::max<Clock::duration>((Clock::now() - start) * kPlanningShare,
+                                                 kLeastPlanInterval);
+}
+
+void Pager::perform(Lock& lock, const Job& job) {
+  plan_until_ = Clock::now() + kPlanningLingers;
+  if (job.is_eviction && dropper_.drop_instead_of_spilling(lock, *job.run.front()))
+    return;
+  const int delicate =
+      std::any_of(job.run.begin(), job.run.end(), [&](Page* page) { return is_delicate(*page); });
+  delicate_jobs_ += delicate;
+  if (delicate != 0 && ledger_.order != nullptr)
+    ledger_.order->note_unknown_work();
+  const bool done = job.is_eviction ? mover_.evict(lock, job.run) : mover_.restore(lock, job.run);
+  delicate_jobs_ -= delicate;
+
+  report_spilling();
+  if (has_spilled_ && !ledger_.why_untracked.empty() && !std::exchange(has_named_untracked_, true))
+    notify_("the GPU waits for each spill, since " + ledger_.why_untracked);
+  if (any_is_damaged(job.run))
+    return report_damage();
+  if (done || (job.is_eviction && mover_.discard_spare_copies()))
+    return;
+  (job.is_eviction ? cannot_write_ : cannot_read_) = true;
+  report_trouble();
+}
+
+void Pager::report_trouble() {
+  if (const std::string trouble = mover_.tier()->trouble();
+      !trouble.empty() && !std::exchange(has_warned_, true))
+    notify_(trouble + "; nothing is lost");
+}
+
+void Pager::report_damage() {
+  if (!std::exchange(has_named_damage_, true))
+    notify_(
+        "part of the spill file does not read as it was written, so check the disk (spilling to " +
+        mover_.tier()->location() + "). Using a tensor that lay there is an error");
+}
+
+void Pager::report_spilling() {
+  if (ledger_.totals.on_disk > 0 && !std::exchange(has_spilled_, true))
+    notify_("the budget of " + format_size(ledger_.limit) + " is full; spilling to " +
+            mover_.tier()->location());
+}
+
+void Pager::nudge() {
+  if (threads_.empty())
+    return;
+  const auto now = Clock::now();
+  const bool can_restore = !planner_.restores().empty() && ledger_.room() >= kPageSize;
+  if (now < plan_until_ && (now >= next_plan_ || can_restore))
+    has_work_.notify_one();
+}
+
+void Pager::pause(Lock& lock) {
+  ++pauses_;
+  ledger_.changed.notify_all();
+  ledger_.changed.wait(lock, [&] { return mover_.is_idle(); });
+}
+
+void Pager::resume() {
+  --pauses_;
+  ledger_.changed.notify_all();
+  has_work_.notify_all();
+}
+
+void Pager::stop_threads(Lock& lock) {
+  stopping_ = true;
+  thread_count_ = 0;
+  has_work_.notify_all();
+  ledger_.changed.wait(lock, [&] { return mover_.is_idle(); });
+}
+
+void Pager::start_threads() {
+  while (threads_.size() < thread_count_) {
+    std::thread thread = start_background_thread("elbowroom-io", [this] { work(); });
+    if (!thread.joinable())
+      return;
+    threads_.push_back(std::move(thread));
+  }
+}
+
+void Pager::work() {
+  Lock lock(ledger_.mutex);
+  while (!stopping_) {
+    auto job = demanded_job();
+    if (!job)
+      job = planned_job();
+    if (job) {
+      has_work_.notify_one();
+      perform(lock, *job);
+    } else if (!planner_.is_current() && Clock::now() < next_plan_) {
+      has_work_.wait_until(lock, next_plan_);
+    } else {
+      has_work_.wait(lock);
+    }
+  }
+}
+
+} // namespace elbowroom

@@ -1,0 +1,114 @@
+#pragma once
+
+#include "core/planner.hpp"
+#include "recompute/dropper.hpp"
+
+#include <thread>
+
+namespace elbowroom {
+
+/// Decides which transfer happens when: on demand for a thread that cannot go on, and by the plan,
+/// on threads of its own, so that none has to. What is due to go is dropped, where recomputing it
+/// is cheaper or there is nowhere to spill. Every call needs the ledger's lock held.
+///
+/// A system call fails on a protected page where a thread would wait. So a page whose address may
+/// have left unseen is moved only while the program is inside an operator or an allocation.
+/// The same goes for a page that a kernel may use undeclared, once all queued work is done.
+class Pager {
+public:
+  using Notify = std::function<void(const std::string&)>;
+
+  Pager(Ledger& ledger, SpillTier* tier, int threads, Notify notify, Dropper::Settings dropping);
+  Pager(const Pager&) = delete;
+  Pager& operator=(const Pager&) = delete;
+
+  /// Takes the lock itself.
+  ~Pager();
+
+  /// Brackets the time that a thread is away from the program's own code.
+  void enter() { ++inside_; }
+  void leave(Lock& lock);
+  [[nodiscard]] bool has_one_thread_inside() const { return inside_ == 1; }
+
+  /// Evicts until `size` more fits under the limit. False if it cannot. Between `enter` and
+  /// `leave`, as are the next three.
+  [[nodiscard]] bool make_room(Lock& lock, Bytes size);
+
+  /// Makes pinned pages resident. False if it cannot.
+  [[nodiscard]] bool bring_in(Lock& lock, std::span<Page* const> pages);
+
+  /// The same for pages that are only held, which another thread may begin to share meanwhile.
+  [[nodiscard]] bool bring_in_and_settle(Lock& lock, std::span<Page* const> pages);
+
+  void evict_everything(Lock& lock);
+
+  /// Tells the user, the first time that anything is spilled, and the first time that it fails.
+  void report_spilling();
+  void report_trouble();
+  void report_damage();
+
+  /// Tells the threads that the outlook has changed.
+  void nudge();
+
+  /// Waits for every transfer to end, and starts none until `resume`.
+  void pause(Lock& lock);
+  void resume();
+
+  /// Ends its threads' work for good. A thread that cannot go on still makes its own transfers.
+  void stop_threads(Lock& lock);
+
+  /// Whether the last failure was the tier's, and not a lack of pages to evict.
+  [[nodiscard]] bool is_in_trouble() const { return cannot_write_ || cannot_read_; }
+  [[nodiscard]] bool is_paused() const { return pauses_ > 0; }
+
+  Mover& mover() { return mover_; }
+  Dropper& dropper() { return dropper_; }
+  Planner& planner() { return planner_; }
+
+private:
+  using Clock = std::chrono::steady_clock;
+
+  struct Job {
+    Run run;
+    bool is_eviction;
+  };
+
+  template <class Done>
+  [[nodiscard]] bool stall_until(Lock& lock, Done done);
+  [[nodiscard]] std::optional<Job> demanded_job();
+  [[nodiscard]] std::optional<Job> planned_job();
+  [[nodiscard]] std::optional<Job> take_run(Planner::Tasks& tasks, PageState state, Bytes most);
+  [[nodiscard]] bool is_delicate(const Page& page) const;
+  [[nodiscard]] bool drop_for_room(Lock& lock);
+  void replan();
+  void perform(Lock& lock, const Job& job);
+  void start_threads();
+  void work();
+
+  Ledger& ledger_;
+  Mover mover_;
+  Dropper dropper_;
+  Planner planner_;
+  Notify notify_;
+  std::size_t thread_count_;
+  std::vector<std::thread> threads_;
+  std::condition_variable has_work_;
+
+  std::vector<std::span<Page* const>*> wanted_pages_;
+  Bytes wanted_room_ = 0;
+  int inside_ = 0;
+  int delicate_jobs_ = 0;
+  int pauses_ = 0;
+  Clock::time_point next_plan_;
+  Clock::time_point plan_until_;
+  bool cannot_write_ = false;
+  bool cannot_read_ = false;
+  bool has_spilled_ = false;
+  bool has_dropped_ = false;
+  bool has_named_untracked_ = false;
+  bool has_warned_ = false;
+  bool has_named_damage_ = false;
+  bool stopping_ = false;
+};
+
+} // namespace elbowroom

@@ -1,0 +1,82 @@
+#include "core/shortage.hpp"
+
+#include "base/sizes.hpp"
+
+namespace elbowroom {
+namespace {
+
+std::string size_row(const std::string& label, Bytes size) {
+  if (size == 0)
+    return "";
+  const std::string figure = format_size(size);
+  return "  " + label + std::string(42 - label.size() - figure.size(), ' ') + figure + "\n";
+}
+
+} // namespace
+
+std::string Shortage::headline(const std::string& subject) const {
+  const std::string limit =
+      (budget_follows_machine ? (gpu.empty() ? "the machine" : gpu) + " can spare "
+       : gpu.empty()         ? "the budget is "
+                              : "the budget of " + gpu + " is ") +
+      format_size(budget);
+  const std::string needs = subject + " needs " + format_size(least);
+  switch (cause) {
+  case Cause::kTooLarge:
+    return needs + " at once, and " + limit + ".";
+  case Cause::kSpillingOff:
+    return needs +
+           (recomputes ? " with all that cannot be recomputed, "
+                       : " with all else that is live, ") +
+           limit + ", and spilling is off" + (trouble.empty() ? "." : ": " + trouble + ".");
+  case Cause::kSpillFailed:
+    return needs + " with all that cannot be spilled, " + limit + ", and " + trouble + ".";
+  case Cause::kDamaged:
+    return subject + " needs memory that was spilled, and the disk has damaged it.";
+  case Cause::kCapturing:
+    return subject + " needs memory moved on " + gpu + " while a CUDA graph is being captured, " +
+           "and " + limit + ".";
+  case Cause::kSystem:
+    break;
+  }
+  return subject + " asked for " + format_size(request) + ", and the system refused, though " +
+         limit + (trouble.empty() ? "." : ": " + trouble + ".");
+}
+
+std::string Shortage::describe(const std::string& subject) const {
+  if (cause == Cause::kDamaged)
+    return headline(subject) +
+           "\nOther tensors are still right. Check the disk, or choose another with --spill-dir.";
+  // Libraries that retry with a smaller batch look for these words.
+  const std::string table =
+      (gpu.empty() ? "" : "CUDA out of memory. ") + headline(subject) + "\n" +
+      size_row("its operands", operands) + size_row("its results and temporaries", made) +
+      size_row("what it asked for next", request) + size_row("other tensors in memory", others) +
+      size_row("of those, locked in place", std::min(locked, others)) +
+      size_row("already spilled", spilled) + size_row("dropped, to be recomputed", dropped);
+  const std::string size = std::to_string(round_up(least, kMiB) / kMiB) + "MiB";
+  const std::string raise = budget_follows_machine
+                                ? "Make at least " + size + " of memory available"
+                                : "Raise --budget to at least " + size;
+  switch (cause) {
+  case Cause::kTooLarge:
+    return table + raise + ", or lower the batch size.";
+  case Cause::kSpillingOff:
+    return table + raise + " to get past this point, or allow spilling.";
+  case Cause::kSpillFailed:
+    return table + raise +
+           (gpu.empty() ? ", or give the spill file more room (--spill-dir, --spill-limit)."
+                         : ", or give spills more room (--budget cpu=SIZE, --spill-dir).");
+  case Cause::kCapturing:
+    return table + "A graph's tensors, and all that it makes, must fit at once: raise --budget, " +
+           "or use no graph.";
+  case Cause::kDamaged:
+  case Cause::kSystem:
+    break;
+  }
+  if (!gpu.empty())
+    return table + "Check with nvidia-smi what else is using the GPU.";
+  return table + "Check `ulimit -v`, `ulimit -d` and vm.max_map_count.";
+}
+
+} // namespace elbowroom

@@ -1,0 +1,79 @@
+#pragma once
+
+#include "heap/size_classes.hpp"
+#include "core/pins.hpp"
+#include "recompute/draft.hpp"
+#include "core/shortage.hpp"
+
+#include <algorithm>
+
+namespace elbowroom {
+
+/// When a tensor may be made again although that passes the budget.
+enum class Overdraft : std::uint8_t {
+  kNever,
+  kWhileTierWorks, ///< only other threads are in the way, so it is for a moment
+  kAlways          ///< nobody could be told of a refusal
+};
+
+/// Free small blocks of one size class, which a thread takes and returns without a lock.
+struct SmallBin {
+  void resize(std::uint32_t new_capacity) {
+    blocks.resize(new_capacity);
+    capacity = new_capacity;
+  }
+
+  std::uint32_t count = 0;
+  std::uint32_t capacity = 0;
+  std::vector<Address> blocks;
+};
+
+/// One thread's dealings with one arena. Give it back with `Arena::retire`.
+struct ThreadState {
+  ThreadState() {
+    for (std::size_t size_class = 0; size_class < kSizeClassCount; ++size_class)
+      bins[size_class].resize(
+          std::clamp<std::uint32_t>(32 * kKiB / kClassSizes[size_class], 2, 64));
+  }
+
+  /// Doubles a full bin, unless the bins have already grown by `allowance` between them.
+  [[nodiscard]] bool grow_bin(std::size_t size_class, Bytes allowance) {
+    SmallBin& bin = bins[size_class];
+    const Bytes more = Bytes{bin.capacity} * kClassSizes[size_class];
+    if (bin_growth + more > allowance)
+      return false;
+    bin_growth += more;
+    bin.resize(2 * bin.capacity);
+    return true;
+  }
+
+  std::array<SmallBin, kSizeClassCount> bins;
+  Bytes bin_growth = 0;
+
+  /// The operator that this thread is inside.
+  Operation* operation = nullptr;
+  /// Where that operator was called, once it has made a large block, and how many it has made.
+  Origin origin;
+  std::uint32_t blocks_made = 0;
+  /// Whether the arena knows that the operator is running, and whether it holds pins. One that
+  /// cannot run short troubles with neither on the host, and on a GPU only with the first.
+  bool is_admitted = false;
+  bool has_pins = false;
+  /// Whether it is waiting for its pinned pages, and so has pointers to them.
+  bool is_bringing_in = false;
+  History::Time time = 0;
+  /// Other threads read these under the lock, while it is admitted.
+  std::vector<Operand> operands;
+  std::vector<Operand> results;
+  /// Of the stream that it last allocated on.
+  StreamId stream_id = kNoStream;
+  Pins pins;
+  std::optional<Shortage> shortage;
+
+  Draft draft;
+  /// What it allocates is then the arena's own, and no part of the program's history.
+  bool is_replaying = false;
+  Overdraft overdraft = Overdraft::kNever;
+};
+
+} // namespace elbowroom

@@ -1,0 +1,79 @@
+#pragma once
+
+#include "cuda/driver.hpp"
+
+#include <mutex>
+#include <optional>
+
+namespace elbowroom::cuda {
+
+/// One GPU's primary context, which is the one that frameworks use. Thread-safe.
+class Context {
+public:
+  /// Throws `Unusable`.
+  explicit Context(int index);
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+  ~Context();
+
+  [[nodiscard]] int index() const { return index_; }
+  [[nodiscard]] const Driver& driver() const { return driver_; }
+
+  /// Calls the driver with this context current, and leaves the thread's own as it was.
+  template <class Function, class... Arguments>
+  [[nodiscard]] Result call(const char* name, Function function, Arguments... arguments) {
+    if (const Result result = driver_.cuCtxPushCurrent_v2(context_); result != kSuccess)
+      return note("cuCtxPushCurrent", result);
+    const Result result = (driver_.*function)(arguments...);
+    void* popped = nullptr;
+    (void)driver_.cuCtxPopCurrent_v2(&popped);
+    return note(name, result);
+  }
+
+  [[nodiscard]] std::optional<int> attribute(int which);
+
+  struct Memory {
+    Bytes free;
+    Bytes total;
+  };
+  [[nodiscard]] std::optional<Memory> memory();
+
+  /// The last call that failed, as a clause.
+  [[nodiscard]] std::string trouble() const;
+
+private:
+  Result note(const char* name, Result result);
+
+  const Driver& driver_;
+  int index_;
+  int device_ = 0;
+  void* context_ = nullptr;
+  mutable std::mutex mutex_;
+  std::string trouble_;
+};
+
+/// Whether a driver call succeeds in a context, which keeps its name if it does not.
+#define CUDA_TRY(context, function, ...)                                                           \
+  ((context).call(#function, &::elbowroom::cuda::Driver::function __VA_OPT__(, ) __VA_ARGS__) ==   \
+   ::elbowroom::cuda::kSuccess)
+
+/// A point in a stream's work.
+class Event {
+public:
+  explicit Event(Context& context) : context_(&context) {}
+  Event(Event&& other) noexcept;
+  Event& operator=(Event&& other) noexcept;
+  ~Event();
+
+  [[nodiscard]] bool record(void* stream);
+
+  /// After `record`.
+  [[nodiscard]] bool has_passed() const { return CUDA_TRY(*context_, cuEventQuery, event_); }
+  [[nodiscard]] bool wait() const { return CUDA_TRY(*context_, cuEventSynchronize, event_); }
+
+private:
+  Context* context_;
+  void* event_ = nullptr;
+};
+
+} // namespace elbowroom::cuda

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "cuda/context.hpp"
+
+namespace elbowroom {
+
+/// How much of what is wanted a GPU was seen to do.
+struct GpuAbility {
+  enum class Level : std::uint8_t {
+    kNothing,
+    kPages,           ///< it can make, map and move pages
+    kUnmappedSpills,  ///< and copy them to pinned memory and back
+    kReachableSpills, ///< and have host memory stand in for them
+  };
+
+  Level level;
+  std::string obstacle{}; ///< to the next level, as a clause
+};
+
+/// Maps, writes, spills, restores and compares a page, through the code that will do the same for
+/// the program.
+[[nodiscard]] GpuAbility test_gpu(cuda::Context& context);
+
+} // namespace elbowroom

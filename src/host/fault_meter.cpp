@@ -1,0 +1,79 @@
+#include "host/fault_meter.hpp"
+
+#include "host/mapped_window.hpp"
+#include "base/sizes.hpp"
+
+#include <sys/resource.h>
+
+namespace elbowroom {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// The kernel splits user from system time by its ticks, of up to 10 ms.
+constexpr auto kShortestStretch = 100ms;
+constexpr auto kLongestDiskWait = 10ms;
+
+constexpr auto kTimeToThrash = 4s;
+/// Faults that take less than one part in this many of the time hold nobody up.
+constexpr int kLeastShare = 8;
+/// The main thread can say where it is only between two calls.
+constexpr auto kTimeToAnswer = 2s;
+
+FaultMeter::Duration duration_of(timeval time) {
+  return std::chrono::seconds(time.tv_sec) + std::chrono::microseconds(time.tv_usec);
+}
+
+} // namespace
+
+FaultMeter::Reading FaultMeter::read(const Ledger& ledger) {
+  rusage usage{};
+  ::getrusage(RUSAGE_SELF, &usage);
+  return {std::chrono::steady_clock::now().time_since_epoch(), duration_of(usage.ru_utime),
+          duration_of(usage.ru_stime) - ledger.sweeping,       ledger.totals.stalled,
+          static_cast<std::uint64_t>(usage.ru_majflt),         ledger.faulted_in};
+}
+
+void FaultMeter::note(const Reading& now, Ledger& ledger) {
+  const Reading before = last_.value_or(now);
+  const Duration stretch = now.time - before.time;
+  if (last_ && stretch < kShortestStretch)
+    return;
+  last_ = now;
+  const Duration system = now.system - before.system;
+  const Duration idle = std::max(stretch - (now.user - before.user) - system, 0ns);
+  const Duration waiting = std::min<Duration>(
+      idle, kLongestDiskWait * static_cast<std::int64_t>(now.major_faults - before.major_faults));
+  const Duration faulting =
+      now.faulted_in == before.faulted_in
+          ? 0ns
+          : std::max(std::min(system + waiting, stretch) - (now.declared - before.declared), 0ns);
+  ledger.totals.faulting += faulting;
+  const Duration working = std::min(stretch, now.user - before.user + system + waiting);
+  spell_ = {spell_.passed + stretch, spell_.working + working, spell_.faulting + faulting};
+  if (spell_.faulting < std::max(spell_.working / 2, spell_.passed / kLeastShare))
+    spell_ = {};
+  if (!has_told_)
+    watch_for_thrashing(ledger);
+}
+
+void FaultMeter::watch_for_thrashing(const Ledger& ledger) {
+  // With room for all of it, what faults is new memory, as it would be on stock.
+  const Bytes enough = MappedWindow::budget_for(ledger.in_use() + ledger.totals.on_disk);
+  if (spell_.passed < kTimeToThrash || enough <= ledger.limit)
+    return;
+  const SourceLine* const line = settings_.main_line();
+  if (line == nullptr && spell_.passed < kTimeToThrash + kTimeToAnswer)
+    return;
+  has_told_ = true;
+  const std::string place = line != nullptr ? " at " + line->brief()
+                            : ledger.last_line != nullptr
+                                ? " at or after " + ledger.last_line->brief()
+                                : "";
+  settings_.notify("the program is thrashing" + place + ": " +
+                   std::to_string(100 * spell_.faulting / spell_.working) +
+                   "% of its time goes to page faults on spilled memory. --budget " +
+                   std::to_string(round_up(enough, kMiB) / kMiB) + "MiB would hold all of it");
+}
+
+} // namespace elbowroom

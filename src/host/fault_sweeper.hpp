@@ -1,0 +1,37 @@
+#pragma once
+
+#include "os/background_thread.hpp"
+#include "host/fault_meter.hpp"
+#include "core/pager.hpp"
+
+namespace elbowroom {
+
+/// Finds what undeclared accesses have brought back of pages that are spilled and not shared,
+/// counts it, and gives it back to the system. No system call writes to such a page: an address
+/// that leaves is secured first.
+class FaultSweeper {
+public:
+  FaultSweeper(Ledger& ledger, Pager& pager, FaultMeter::Settings meter)
+      : ledger_(ledger), pager_(pager), meter_(std::move(meter)),
+        thread_(ledger.mutex, "elbowroom-watch", [this](Lock& lock) { return look(lock); }) {}
+
+  /// Starts its thread, unless it has. False if the system refuses. Needs the lock held.
+  [[nodiscard]] bool start() { return thread_.start(); }
+
+private:
+  using Clock = std::chrono::steady_clock;
+
+  [[nodiscard]] Clock::duration look(Lock& lock);
+  [[nodiscard]] bool has_file_pages_grown(Lock& lock);
+  [[nodiscard]] bool sweep(Lock& lock);
+  [[nodiscard]] Page* spilled_page(AddressRange range) const;
+
+  Ledger& ledger_;
+  Pager& pager_;
+  FaultMeter meter_;
+  bool has_found_ = false;
+  Bytes least_file_pages_ = SIZE_MAX; ///< since the last sweep
+  PeriodicThread thread_;
+};
+
+} // namespace elbowroom

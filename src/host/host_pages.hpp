@@ -1,0 +1,59 @@
+#pragma once
+
+#include "os/address_space.hpp"
+#include "host/host_features.hpp"
+#include "heap/page_backend.hpp"
+
+#include <list>
+
+namespace elbowroom {
+
+/// `MADV_PAGEOUT` and `MADV_POPULATE_READ`, which older C libraries do not name.
+inline constexpr int kAdvicePageOut = 21;
+inline constexpr int kAdvicePopulate = 22;
+
+/// Moves one mapping over `to` in one step, and leaves a hole at `from`.
+[[nodiscard]] bool move_mapping(AddressRange from, Address to);
+
+/// Moves pages over `to` in one step, and leaves `from` mapped but empty, with its protection.
+/// `from` must lie in one mapping: Linux 6.1 unmaps `to` before it finds out otherwise.
+[[nodiscard]] bool remap_keeping_source(AddressRange from, Address to);
+
+/// Private anonymous memory, as huge pages where the kernel has them.
+///
+/// Unbacked addresses, once claimed, read as zeros and refuse writes: vectorised kernels read a
+/// little past the end of a tensor. Nothing is ever unmapped, because the next `malloc` would land
+/// in the hole.
+class HostPages final : public PageBackend {
+public:
+  explicit HostPages(HostFeatures features);
+
+  [[nodiscard]] std::optional<AddressRange> reserve(Bytes size) override;
+  [[nodiscard]] bool claim(AddressRange range) override;
+  [[nodiscard]] bool back(AddressRange range) override;
+  [[nodiscard]] bool renew(AddressRange range) override { return back(range); }
+  void release(AddressRange range) override;
+  [[nodiscard]] bool move(Address from, Address to) override;
+  [[nodiscard]] bool seal(AddressRange range) override;
+  bool salvage(Address from, Address to) override;
+  [[nodiscard]] std::size_t move_allowance() const override { return move_allowance_; }
+  void set_inherited(AddressRange range, bool inherited) override;
+
+  /// As `release`, but it fails sooner than leave what is mapped there in place.
+  [[nodiscard]] static bool blank(AddressRange range);
+
+  /// Replaces whatever is mapped at `to`, at most a page, by the start of the page at `from`. A
+  /// concurrent reader sees the old bytes or the new. Leaves `from` unbacked.
+  [[nodiscard]] bool replace(AddressRange to, Address from);
+
+  /// Takes the page from under live data at `from`, which must be inaccessible. Both addresses
+  /// are left so.
+  [[nodiscard]] bool lift(Address from, Address to);
+
+private:
+  HostFeatures features_;
+  std::size_t move_allowance_;
+  std::list<AddressSpace> spaces_;
+};
+
+} // namespace elbowroom

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "os/posix.hpp"
+
+#include <memory>
+#include <mutex>
+#include <vector>
+
+namespace elbowroom {
+
+/// Page-sized buffers outside the arena, for the length of one transfer. A few are kept, since
+/// clearing a new one costs as much as using it. Thread-safe.
+class BufferPool {
+public:
+  explicit BufferPool(bool huge_pages) : huge_pages_(huge_pages) {}
+
+  class Buffer {
+  public:
+    /// False if the system refuses.
+    explicit Buffer(BufferPool& pool);
+    Buffer(const Buffer&) = delete;
+    Buffer& operator=(const Buffer&) = delete;
+    ~Buffer();
+
+    [[nodiscard]] Address address() const { return round_up(memory_->range().begin, kPageSize); }
+    explicit operator bool() const { return memory_ && *memory_; }
+
+    /// For when its page has been moved away.
+    void spoil() { memory_.reset(); }
+
+  private:
+    BufferPool& pool_;
+    std::unique_ptr<ScratchMapping> memory_;
+  };
+
+private:
+  bool huge_pages_;
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<ScratchMapping>> idle_;
+};
+
+} // namespace elbowroom

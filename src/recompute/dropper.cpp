@@ -1,0 +1,135 @@
+#include "recompute/dropper.hpp"
+
+#include "os/fault_gate.hpp"
+#include "os/spare_mappings.hpp"
+#include "policy/choice.hpp"
+#include "recompute/digest.hpp"
+
+namespace elbowroom {
+namespace {
+
+/// Among more values than this, a sample is compared.
+constexpr std::size_t kMostCompared = 256;
+
+} // namespace
+
+bool Dropper::may_drop(const Value& value) const {
+  const Block& block = *value.block;
+  bool is_idle = value.uses == 0 && block.pins == 0 && block.holds == 0 &&
+                 block.anchor == Anchor::kNone && block.moorings.empty();
+  if (is_idle)
+    ledger_.table.for_pages(block, block.range, [&](const Page& page) {
+      is_idle = is_idle && page.is(PageState::kResident) && !page.is_shared &&
+                (!value.is_live || page.exposure == Exposure::kNone);
+    });
+  return is_idle;
+}
+
+/// With no forecast, what has been idle longest is taken to be needed last.
+std::uint64_t Dropper::distance_to_use(const Block& block) const {
+  if (const auto expected = ledger_.history.expect(block.trail))
+    return expected->distance;
+  const std::uint64_t last_use = ledger_.table.page(block.range.begin).last_use.load();
+  return beyond(ledger_.table.tick(), last_use) + 1;
+}
+
+Value* Dropper::cheapest(std::size_t stride) {
+  const std::span<Value* const> values = ledger_.recipes.droppable();
+  std::pair<double, Value*> best{HUGE_VAL, nullptr};
+  for (std::size_t index = ++choices_ % stride; index < values.size(); index += stride) {
+    Value& value = *values[index];
+    if (!may_drop(value))
+      continue;
+    const double rank = drop_rank(ledger_.recipes.estimate(value), ledger_.limit,
+                                  value.block->range.size(), distance_to_use(*value.block));
+    if (rank < best.first)
+      best = {rank, &value};
+  }
+  return best.second;
+}
+
+bool Dropper::drop_cheapest(Lock& lock) {
+  if (pauses_ != 0)
+    return false;
+  const std::size_t stride = ledger_.recipes.droppable().size() / kMostCompared + 1;
+  Value* value = cheapest(stride);
+  if (value == nullptr && stride > 1)
+    value = cheapest(1);
+  return value != nullptr && drop(lock, *value);
+}
+
+void Dropper::drop_all(Lock& lock) {
+  const std::span<Value* const> droppable = ledger_.recipes.droppable();
+  for (Value* const value : std::vector(droppable.begin(), droppable.end()))
+    if (pauses_ == 0 && may_drop(*value))
+      (void)drop(lock, *value);
+}
+
+bool Dropper::drop_instead_of_spilling(Lock& lock, const Page& page) {
+  const Block* const block = ledger_.recipes.has_recipes() && pauses_ == 0 && !page.is_adopted
+                                 ? ledger_.table.find(page.range)
+                                 : nullptr;
+  Value* const value = block != nullptr && block->is_whole ? block->value : nullptr;
+  if (value == nullptr || value->producer == nullptr || !may_drop(*value))
+    return false;
+  return is_better_dropped(ledger_.recipes.estimate(*value), ledger_.limit,
+                           ledger_.spill_price.seconds_for(block->range.size())) &&
+         drop(lock, *value);
+}
+
+bool Dropper::drop(Lock& lock, Value& value) {
+  if (!value.digest)
+    value.digest = digest_of(ledger_, *value.block, checks_all_);
+  if (!value.digest || (value.is_live && !take_pages(value.block->range)))
+    return false;
+  const bool is_own = !value.is_live;
+  ledger_.recipes.note_drop(value);
+  if (is_own)
+    free_(lock, *ledger_.recipes.take_released());
+  ledger_.changed.notify_all();
+  return true;
+}
+
+bool Dropper::take_pages(AddressRange range) {
+  const FaultGate gate(range);
+  if (!ledger_.backend.seal(range))
+    return false;
+  PageCache& cache = ledger_.heap.cache();
+  for (Address at = range.begin; at < range.end; at += kPageSize) {
+    Page& page = ledger_.table.page(at);
+    mover_.discard_copy(page);
+    cache.salvage(at, !page.is_inherited);
+    page.reset(page.range, PageState::kDropped);
+  }
+  cache.trim_to(ledger_.limit);
+  ledger_.totals.dropped += range.size();
+  ledger_.note_pages();
+  return true;
+}
+
+bool Dropper::refill(Block& dropped, Block& from) {
+  const FaultGate gate(dropped.range);
+  const std::uint64_t tick = ledger_.table.tick();
+  for (Bytes offset = 0; offset < dropped.range.size(); offset += kPageSize) {
+    Page& source = ledger_.table.page(from.range.begin + offset);
+    Page& target = ledger_.table.page(dropped.range.begin + offset);
+    if (!ledger_.heap.cache().relocate(source.range.begin, target.range.begin)) {
+      insist([&] { return take_pages(AddressRange::sized(dropped.range.begin, offset)); });
+      return false;
+    }
+    mover_.discard_copy(source);
+    source.state = PageState::kDropped;
+    target.state = PageState::kResident;
+    target.touch(tick);
+  }
+  return true;
+}
+
+std::optional<bool> Dropper::matches(const Value& value, const Block& block) const {
+  if (!value.digest)
+    return true;
+  const auto digest = digest_of(ledger_, block, checks_all_);
+  return digest ? std::optional(digest == value.digest) : std::nullopt;
+}
+
+} // namespace elbowroom

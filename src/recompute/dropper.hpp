@@ -1,0 +1,58 @@
+#pragma once
+
+#include "core/mover.hpp"
+
+namespace elbowroom {
+
+/// Takes the pages of values that can be made again, and puts new ones in their place.
+///
+/// A dropped block keeps its addresses, and they are inaccessible. Every call needs the ledger's
+/// lock held, and none lets go of it.
+class Dropper {
+public:
+  struct Settings {
+    /// It is given only blocks that are idle.
+    std::function<void(Lock&, Block&)> free;
+    /// Whether every byte is hashed, and not a sample.
+    bool checks_all;
+  };
+
+  Dropper(Ledger& ledger, Mover& mover, Settings settings)
+      : ledger_(ledger), mover_(mover), free_(std::move(settings.free)),
+        checks_all_(settings.checks_all) {}
+
+  /// Drops what costs least for the room that it makes. False if nothing can be dropped.
+  bool drop_cheapest(Lock& lock);
+
+  void drop_all(Lock& lock);
+
+  /// Drops the block that `page` belongs to, if that costs less than to spill it.
+  [[nodiscard]] bool drop_instead_of_spilling(Lock& lock, const Page& page);
+
+  /// Whether `block` holds what `value` did when it was dropped. Nothing if it cannot be read.
+  [[nodiscard]] std::optional<bool> matches(const Value& value, const Block& block) const;
+
+  /// Moves the pages of `from`, which are resident, to a dropped block of the same size. If the
+  /// system refuses, that stays dropped, and `from` is fit only to be freed.
+  [[nodiscard]] bool refill(Block& dropped, Block& from);
+
+  /// They nest.
+  void pause() { ++pauses_; }
+  void resume() { --pauses_; }
+
+private:
+  [[nodiscard]] bool may_drop(const Value& value) const;
+  [[nodiscard]] std::uint64_t distance_to_use(const Block& block) const;
+  [[nodiscard]] Value* cheapest(std::size_t stride);
+  [[nodiscard]] bool drop(Lock& lock, Value& value);
+  [[nodiscard]] bool take_pages(AddressRange range);
+
+  Ledger& ledger_;
+  Mover& mover_;
+  std::function<void(Lock&, Block&)> free_;
+  bool checks_all_;
+  int pauses_ = 0;
+  std::size_t choices_ = 0;
+};
+
+} // namespace elbowroom

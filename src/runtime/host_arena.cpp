@@ -1,0 +1,152 @@
+#include "runtime/host_arena.hpp"
+
+#include "os/machine_memory.hpp"
+#include "host/disk_tier.hpp"
+#include "base/sizes.hpp"
+#include "os/spill_folder.hpp"
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+
+namespace elbowroom {
+namespace {
+
+std::string_view environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+bool is_set(const char* name) {
+  return !environment(name).empty() && environment(name) != "0";
+}
+
+bool drops_always() {
+  return environment("ELBOWROOM_EVICT_ALWAYS") == "recompute";
+}
+
+/// A program that may never need to spill is not stopped for want of a default folder.
+std::unique_ptr<SpillTier> open_tier(const Options& options, HostPages& pages,
+                                     HostFeatures features, std::string& why_not) {
+  if (!options.spill)
+    return nullptr;
+  try {
+    return std::make_unique<DiskTier>(pages, features, spill_settings(options));
+  } catch (const std::invalid_argument& error) {
+    if (options.spill_dir)
+      throw;
+    why_not = std::string(error.what()) + "; name another with --spill-dir";
+    return nullptr;
+  }
+}
+
+/// A trace that cannot be written never stops the program.
+std::unique_ptr<trace::Recorder> open_recorder(const Options& options) {
+  if (!options.trace)
+    return nullptr;
+  const auto complain = [path = *options.trace](const std::string& cause) {
+    print_notice("cannot write the trace to " + path + ": " + cause +
+                 "; the program goes on unrecorded");
+  };
+  Descriptor file = trace::create_trace_file(*options.trace);
+  if (!file) {
+    complain(errno == ESPIPE ? "it is not a regular file" : error_text(errno));
+    return nullptr;
+  }
+  auto recorder = std::make_unique<trace::Recorder>(std::move(file), options.command, complain);
+  return recorder->is_open() ? std::move(recorder) : nullptr;
+}
+
+/// The kernel counts a page only once it is touched, and `torch.empty` touches none.
+Bytes available_besides(Bytes held) {
+  const Bytes untouched = held - std::min(held, anonymous_memory().value_or(held));
+  const Bytes available = MachineMemory::read().available;
+  return available - std::min(available, untouched);
+}
+
+/// Never destroyed, as the arena that uses it is not.
+Neighbours& neighbours() {
+  static auto* const instance = new Neighbours("/dev/shm/elbowroom-" + std::to_string(::geteuid()));
+  return *instance;
+}
+
+/// A launcher's ranks share from the start, before the others are there to be counted.
+std::size_t ranks_on_this_machine() {
+  return std::max(std::strtoul(environment("LOCAL_WORLD_SIZE").data(), nullptr, 10), 1UL);
+}
+
+ArenaSettings settings_for(const Options& options, const std::string& why_no_spill,
+                           trace::Recorder* recorder, std::function<ThreadState&()> this_thread) {
+  ArenaSettings settings = common_settings(recorder);
+  settings.budget = options.budgets.for_host(false);
+  settings.available = available_besides;
+  if (options.has_neighbours) {
+    settings.neighbours = &neighbours();
+    settings.least_sharers = ranks_on_this_machine();
+  }
+  settings.why_no_spill = why_no_spill;
+  settings.hides_pointers = options.hides_pointers;
+  settings.pins_always = options.pins_always;
+  if (options.recompute.value_or(!settings.evict_always))
+    enable_recomputation(settings, std::move(this_thread));
+  // The tables grow with the address space, and count against `ulimit -v` in full.
+  rlimit addresses{};
+  if (::getrlimit(RLIMIT_AS, &addresses) == 0 && addresses.rlim_cur < settings.address_space / 16)
+    settings.address_space = 16 * addresses.rlim_cur;
+  return settings;
+}
+
+} // namespace
+
+void print_notice(const std::string& text) {
+  const std::string line = "elbowroom: " + text + "\n";
+  [[maybe_unused]] const auto ignored = ::write(STDERR_FILENO, line.data(), line.size());
+}
+
+SpillSettings spill_settings(const Options& options) {
+  return {find_spill_folder(options.spill_dir), options.spill_limit.value_or(SIZE_MAX),
+          options.spill_rate.value_or(0)};
+}
+
+ArenaSettings common_settings(trace::Recorder* recorder) {
+  return {.notify = print_notice,
+          .recorder = recorder,
+          .evict_always = is_set("ELBOWROOM_EVICT_ALWAYS") && !drops_always()};
+}
+
+void enable_recomputation(ArenaSettings& settings, std::function<ThreadState&()> this_thread) {
+  settings.recompute = true;
+  settings.this_thread = std::move(this_thread);
+  settings.check_recompute = is_set("ELBOWROOM_CHECK_RECOMPUTE");
+  settings.drop_always = drops_always();
+}
+
+std::optional<Bytes> tile_allowance_for_tests() {
+  if (!is_set("ELBOWROOM_TILE"))
+    return std::nullopt;
+  try {
+    return parse_size(environment("ELBOWROOM_TILE"), MachineMemory::read().total);
+  } catch (const std::invalid_argument& error) {
+    throw std::invalid_argument(std::string("ELBOWROOM_TILE: ") + error.what());
+  }
+}
+
+HostFeatures features_in_use() {
+  try {
+    return HostFeatures::probe().without(environment("ELBOWROOM_DISABLE"));
+  } catch (const std::invalid_argument& error) {
+    throw std::invalid_argument(std::string("ELBOWROOM_DISABLE: ") + error.what());
+  }
+}
+
+HostArena::HostArena(const Options& options, HostLanguage& language,
+                     std::function<ThreadState&()> this_thread)
+    : features_(features_in_use()), pages_(features_),
+      tier_(open_tier(options, pages_, features_, why_no_spill_)),
+      recorder_(open_recorder(options)),
+      arena_(pages_, tier_.get(), language,
+             settings_for(options, why_no_spill_, recorder_.get(), std::move(this_thread))) {}
+
+} // namespace elbowroom

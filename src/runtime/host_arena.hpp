@@ -1,0 +1,71 @@
+#pragma once
+
+#include "runtime/budget_choice.hpp"
+#include "host/host_pages.hpp"
+#include "core/arena.hpp"
+#include "os/spill_file.hpp"
+
+#include <memory>
+
+namespace elbowroom {
+
+/// What a user chooses.
+struct Options {
+  BudgetChoice budgets{};
+  bool spill = true;
+  /// If it is not said: on the host, and on no GPU.
+  std::optional<bool> recompute{};
+  std::optional<std::string> spill_dir{};
+  std::optional<Bytes> spill_limit{};
+  std::optional<Bytes> spill_rate{};
+  /// The file to record to, and the command line to name in it.
+  std::optional<std::string> trace{};
+  std::string command{};
+  LeanMode lean = LeanMode::kAuto;
+  /// As in `ArenaSettings`, for the host.
+  bool hides_pointers = false;
+  bool pins_always = false;
+  /// Whether this is the process's own arena, whose default budget is shared with others'.
+  bool has_neighbours = false;
+};
+
+/// What this machine has, less what `ELBOWROOM_DISABLE` names.
+HostFeatures features_in_use();
+
+/// Throws `std::invalid_argument` if there is no folder to spill to.
+SpillSettings spill_settings(const Options& options);
+
+/// Those that all of a process's arenas share.
+ArenaSettings common_settings(trace::Recorder* recorder);
+
+void enable_recomputation(ArenaSettings& settings, std::function<ThreadState&()> this_thread);
+
+/// What `ELBOWROOM_TILE` says. Throws `std::invalid_argument` if that is no size.
+std::optional<Bytes> tile_allowance_for_tests();
+
+/// Prints a line for the user.
+void print_notice(const std::string& text);
+
+/// An arena on host memory that spills to disk. Throws `std::invalid_argument` on bad options.
+class HostArena {
+public:
+  /// `this_thread` is as in `ArenaSettings`.
+  HostArena(const Options& options, HostLanguage& language,
+            std::function<ThreadState&()> this_thread);
+
+  Arena& operator*() { return arena_; }
+  Arena* operator->() { return &arena_; }
+
+  /// Null unless a trace is being written.
+  trace::Recorder* recorder() { return recorder_.get(); }
+
+private:
+  HostFeatures features_;
+  HostPages pages_;
+  std::string why_no_spill_;
+  std::unique_ptr<SpillTier> tier_;
+  std::unique_ptr<trace::Recorder> recorder_;
+  Arena arena_;
+};
+
+} // namespace elbowroom
