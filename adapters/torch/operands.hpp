@@ -22,6 +22,15 @@ inline bool is_on_gpu(const c10::TensorImpl& tensor) {
   return storage != nullptr && storage->device_type() == c10::DeviceType::CUDA;
 }
 
+/// Strided, on the CPU or a GPU, and with no subclass, wrapper or lazy sign.
+inline bool is_ordinary(const c10::TensorImpl& tensor) {
+  using Key = c10::DispatchKey;
+  constexpr c10::DispatchKeySet kAllowed{
+      Key::CPU,         Key::CUDA,        Key::AutogradCPU, Key::AutogradCUDA, Key::ADInplaceOrView,
+      Key::AutocastCPU, Key::AutocastCUDA};
+  return (tensor.key_set() | kAllowed) == kAllowed && tensor.has_storage();
+}
+
 /// Null unless the tensor has bytes on the CPU, or in a GPU's arena.
 inline c10::StorageImpl* served_storage(const c10::TensorImpl& tensor) {
   c10::StorageImpl* const storage = tensor.unsafe_storage().unsafeGetStorageImpl();

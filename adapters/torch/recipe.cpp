@@ -291,16 +291,6 @@ std::unique_ptr<Recipe> RecipeWriter::finish() {
   return is_spoilt_ || recipe_->settings.flushes_denormals ? nullptr : std::move(recipe_);
 }
 
-bool is_ordinary(const c10::TensorImpl& tensor) {
-  using Key = c10::DispatchKey;
-  constexpr c10::DispatchKeySet kOnCpu{Key::CPU, Key::AutogradCPU, Key::ADInplaceOrView,
-                                       Key::AutocastCPU};
-  constexpr c10::DispatchKeySet kOnGpu{Key::CUDA, Key::AutogradCUDA, Key::ADInplaceOrView,
-                                        Key::AutocastCUDA};
-  const c10::DispatchKeySet keys = tensor.key_set();
-  return ((keys | kOnCpu) == kOnCpu || (keys | kOnGpu) == kOnGpu) && tensor.has_storage();
-}
-
 bool covers_storage(const c10::TensorImpl& tensor) {
   return is_ordinary(tensor) && tensor.is_non_overlapping_and_dense() &&
          static_cast<Bytes>(tensor.numel()) * tensor.itemsize() == tensor.unsafe_storage().nbytes();

@@ -48,9 +48,6 @@ private:
   bool has_scratch_ = false;
 };
 
-/// Whether it is strided, on the CPU or a GPU, and has no conjugate bit or other such trait.
-bool is_ordinary(const c10::TensorImpl& tensor);
-
 /// Whether its elements are all of its storage.
 bool covers_storage(const c10::TensorImpl& tensor);
 

@@ -55,9 +55,6 @@ private:
   bool before_;
 };
 
-/// Dense, on the CPU or a GPU, and with no subclass, wrapper or lazy sign.
-bool is_ordinary(const Tensor& tensor);
-
 inline Bytes bytes_of(const Tensor& tensor) {
   return static_cast<Bytes>(tensor.numel()) * tensor.itemsize();
 }

@@ -2,6 +2,7 @@
 
 #include "adapter.hpp"
 #include "lean/checksum.hpp"
+#include "operands.hpp"
 
 #include <ATen/SavedTensorHooks.h>
 #include <torch/csrc/autograd/autograd.h>
@@ -152,8 +153,8 @@ struct InTiles : torch::autograd::Function<InTiles> {
     const AsInForward as_in_forward(
         c10::DispatchKeySet::from_raw_repr(static_cast<std::uint64_t>(values["excluded"].toInt())));
     variable_list gradients;
-    if (!at::GradMode::is_enabled() && is_ordinary(upstream) && !upstream._fw_grad(0).defined() &&
-        !has_modes()) {
+    if (!at::GradMode::is_enabled() && is_ordinary(*upstream.unsafeGetTensorImpl()) &&
+        !upstream._fw_grad(0).defined() && !has_modes()) {
       gradients = tiled_gradients(declaration, call, upstream.detach(), tensors.back(), *context);
     } else {
       run_in_tiles(declaration, call,

@@ -41,7 +41,8 @@ bool can_differentiate(const std::vector<Tensor>& tensors) {
 
 bool can_tile(const std::vector<Tensor>& tensors, Level level) {
   const auto is_plain = [&](const Tensor& tensor) {
-    return is_ordinary(tensor) && tensor.device() == tensors.front().device() &&
+    return is_ordinary(*tensor.unsafeGetTensorImpl()) &&
+           tensor.device() == tensors.front().device() &&
            (level == Level::kKernel || !tensor._fw_grad(0).defined());
   };
   return !tensors.empty() && std::ranges::all_of(tensors, is_plain) &&
@@ -76,14 +77,6 @@ private:
 };
 
 } // namespace
-
-bool is_ordinary(const Tensor& tensor) {
-  using Key = c10::DispatchKey;
-  const c10::DispatchKeySet allowed =
-      c10::DispatchKeySet({Key::CPU, Key::CUDA, Key::AutogradCPU, Key::AutogradCUDA,
-                           Key::ADInplaceOrView, Key::AutocastCPU, Key::AutocastCUDA});
-  return (tensor.key_set() | allowed) == allowed;
-}
 
 const Declaration* find(const c10::OperatorName& name, Level level) {
   if (runtime->lean_mode() == LeanMode::kNever)
