@@ -92,8 +92,6 @@ bool is_in_arena(const void* data) {
 }
 
 bool serve_numpy(ProcessRuntime& runtime, nanobind::handle api) {
-  if (heap != nullptr)
-    return true;
   auto* const* const table = static_cast<void**>(PyCapsule_GetPointer(api.ptr(), nullptr));
   if (table == nullptr)
     throw nanobind::python_error();

@@ -1,6 +1,6 @@
 #include "backward_caller.hpp"
 
-#include "builtin_swap.hpp"
+#include "hooks.hpp"
 
 #include <atomic>
 
@@ -33,22 +33,17 @@ const Caller* describe_this_thread() {
 } // namespace
 
 void watch_backward_calls() {
-  static void* original = nullptr;
+  static PyCFunctionWithKeywords original;
   const PyCFunctionWithKeywords hook = [](PyObject* self, PyObject* arguments, PyObject* keywords) {
     const bool is_outermost = current == nullptr;
     if (is_outermost)
       current = describe_this_thread();
-    PyObject* const result =
-        reinterpret_cast<PyCFunctionWithKeywords>(original)(self, arguments, keywords);
+    PyObject* const result = original(self, arguments, keywords);
     if (is_outermost)
       current = nullptr;
     return result;
   };
-  if (original == nullptr)
-    original = reinterpret_cast<void*>(
-        swap_function(nb::module_::import_("torch._C").attr("_ImperativeEngine"), "run_backward",
-                      reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(hook)),
-                      METH_VARARGS | METH_KEYWORDS));
+  swap_builtin("_ImperativeEngine.run_backward", METH_VARARGS | METH_KEYWORDS, original, hook);
 }
 
 void read_backward_caller(std::vector<RawFrame>& frames) {

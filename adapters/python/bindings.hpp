@@ -12,6 +12,7 @@ class ProcessRuntime;
 /// Each adds its part of `elbowroom._core`.
 void bind_statistics(nanobind::module_& module, ProcessRuntime& (*runtime)());
 void bind_cupy(nanobind::module_& module, ProcessRuntime& (*runtime)());
+void bind_hooks(nanobind::module_& module, ProcessRuntime& (*runtime)());
 void bind_explain(nanobind::module_& module);
 void bind_replay(nanobind::module_& module);
 void bind_pickle_screen(nanobind::module_& module);

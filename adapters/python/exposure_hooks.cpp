@@ -1,7 +1,7 @@
 #include "exposure_hooks.hpp"
 
-#include "builtin_swap.hpp"
 #include "comparing_callers.hpp"
+#include "hooks.hpp"
 
 #include <cstring>
 
@@ -43,8 +43,7 @@ AddressRange offer(PyObject* owner) {
 }
 
 bool is_in_an_arena(Address address) {
-  return watched->addresses().contains(address) ||
-         watched->gpus().gpu_of(address) != Gpus::kNone;
+  return watched->addresses().contains(address) || watched->gpus().gpu_of(address) != Gpus::kNone;
 }
 
 /// False, with Python's error set, if the memory could not be made safe to use.
@@ -112,7 +111,7 @@ private:
 // In each of these, `kCopy` only tells the instances apart, so that each has its own `original`.
 
 template <int kCopy>
-PyCFunction watch_address(nb::handle owner, const char* name) {
+PyCFunction watch_address(const char* name) {
   static PyCFunction original;
   const PyCFunction hook = [](PyObject* self, PyObject* unused) {
     // PyTorch's own call may report the escape already, before it is known who is asking.
@@ -128,15 +127,15 @@ PyCFunction watch_address(nb::handle owner, const char* name) {
                ? address.release().ptr()
                : nullptr;
   };
-  return original = swap_function(owner, name, hook, METH_NOARGS);
+  swap_builtin(name, METH_NOARGS, original, hook);
+  return original;
 }
 
 template <int kCopy, AddressRange (*kSpanOf)(PyObject*)>
-void watch_alias(nb::handle owner, const char* name) {
-  static void* original;
+void watch_alias(const char* name) {
+  static PyCFunctionWithKeywords original;
   const PyCFunctionWithKeywords hook = [](PyObject* self, PyObject* arguments, PyObject* keywords) {
-    nb::object alias =
-        nb::steal(reinterpret_cast<PyCFunctionWithKeywords>(original)(self, arguments, keywords));
+    nb::object alias = nb::steal(original(self, arguments, keywords));
     // `numpy` is a method, and the others are functions.
     PyObject* const tensor = torch_objects->is_tensor(self)    ? self
                              : PyTuple_GET_SIZE(arguments) > 0 ? PyTuple_GET_ITEM(arguments, 0)
@@ -145,15 +144,12 @@ void watch_alias(nb::handle owner, const char* name) {
                ? alias.release().ptr()
                : nullptr;
   };
-  original = reinterpret_cast<void*>(
-      swap_function(owner, name, reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(hook)),
-                    METH_VARARGS | METH_KEYWORDS));
+  swap_builtin(name, METH_VARARGS | METH_KEYWORDS, original, hook);
 }
 
 /// Before a method of a storage that uses its bytes with no operator, on the host or on a GPU.
 template <int kCopy, bool kOnGpu>
-void watch_storage_access(nb::handle storage, const char* name, int flags,
-                          PyCFunction storage_address) {
+void watch_storage_access(const char* name, int flags, PyCFunction storage_address) {
   static PyCFunction original;
   static const PyCFunction get_address = storage_address;
   const PyCFunction hook = [](PyObject* self, PyObject* argument) {
@@ -172,11 +168,11 @@ void watch_storage_access(nb::handle storage, const char* name, int flags,
                ? original(self, argument)
                : nullptr;
   };
-  original = swap_function(storage, name, hook, flags);
+  swap_builtin(name, flags, original, hook);
 }
 
 /// The legacy file format reads straight into a storage that it made earlier.
-void watch_storage_reads(nb::handle storage) {
+void watch_storage_reads() {
   static PyCFunction original;
   const PyCFunction hook = [](PyObject* self, PyObject* arguments) {
     const Borrowing borrowing(true);
@@ -189,7 +185,7 @@ void watch_storage_reads(nb::handle storage) {
     });
     return result;
   };
-  original = swap_function(storage, "_set_from_file", hook, METH_VARARGS);
+  swap_builtin("StorageBase._set_from_file", METH_VARARGS, original, hook);
 }
 
 } // namespace
@@ -204,23 +200,24 @@ void watch_torch_exposures(ProcessRuntime& runtime, const TorchCalls& calls, Tor
     return;
   torch_calls = &calls;
   torch_objects = &torch;
-  const nb::module_ native = nb::module_::import_("torch._C");
-  out_of_memory_error = nb::object(native.attr("OutOfMemoryError")).release().ptr();
-  const nb::object tensor = native.attr("TensorBase");
-  const nb::object storage = native.attr("StorageBase");
-  const nb::object slice = nb::module_::import_("torch").attr("UntypedStorage")(
-      0, nb::arg("device") = "cpu")[nb::slice(0, 0)];
-  calls.learn_slices(PyLong_AsVoidPtr(nb::object(slice.attr("_cdata")).ptr()));
-  watch_address<0>(tensor, "data_ptr");
-  watch_address<1>(tensor, "const_data_ptr");
-  watch_alias<0, span_of_array>(tensor, "numpy");
-  watch_alias<1, span_of_capsule>(native, "_to_dlpack");
-  watch_alias<2, span_of_capsule>(native, "_to_dlpack_versioned");
-  if (const PyCFunction storage_address = watch_address<2>(storage, "data_ptr")) {
-    // The legacy file format uses system calls on the host, and operators on a GPU.
-    watch_storage_reads(storage);
-    watch_storage_access<1, false>(storage, "_write_file", METH_VARARGS, storage_address);
-    watch_storage_access<2, true>(storage, "resize_", METH_O, storage_address);
+  out_of_memory_error =
+      nb::object(nb::module_::import_("torch._C").attr("OutOfMemoryError")).release().ptr();
+  install_python_hook("storage_slices", [&] {
+    const nb::object slice = nb::module_::import_("torch").attr("UntypedStorage")(
+        0, nb::arg("device") = "cpu")[nb::slice(0, 0)];
+    calls.learn_slices(PyLong_AsVoidPtr(nb::object(slice.attr("_cdata")).ptr()));
+    return Hook::kInUse;
+  });
+  watch_address<0>("TensorBase.data_ptr");
+  watch_address<1>("TensorBase.const_data_ptr");
+  watch_alias<0, span_of_array>("TensorBase.numpy");
+  watch_alias<1, span_of_capsule>("_to_dlpack");
+  watch_alias<2, span_of_capsule>("_to_dlpack_versioned");
+  // The legacy file format uses system calls on the host, and operators on a GPU.
+  watch_storage_reads();
+  if (const PyCFunction storage_address = watch_address<2>("StorageBase.data_ptr")) {
+    watch_storage_access<1, false>("StorageBase._write_file", METH_VARARGS, storage_address);
+    watch_storage_access<2, true>("StorageBase.resize_", METH_O, storage_address);
   }
 }
 

@@ -1,8 +1,6 @@
 #include "idle_calls.hpp"
 
-#include "builtin_swap.hpp"
-
-namespace nb = nanobind;
+#include "hooks.hpp"
 
 namespace elbowroom {
 namespace {
@@ -35,10 +33,7 @@ void record_idle_calls(Recording& recording, TorchObjects& torch) {
     return;
   objects = &torch;
   contiguous_name = recording.name_operator("contiguous");
-  const auto replacement = reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(contiguous));
-  original = reinterpret_cast<PyCFunctionWithKeywords>(reinterpret_cast<void*>(
-      swap_function(nb::module_::import_("torch._C").attr("TensorBase"), "contiguous", replacement,
-                    METH_VARARGS | METH_KEYWORDS)));
+  swap_builtin("TensorBase.contiguous", METH_VARARGS | METH_KEYWORDS, original, contiguous);
 }
 
 } // namespace elbowroom

@@ -1,16 +1,17 @@
 // `elbowroom._core`. Its types are in python/elbowroom/_core.pyi.
 
 #include "../numpy/data_handler.hpp"
-#include "runtime/process_runtime.hpp"
 #include "backward_caller.hpp"
+#include "base/sizes.hpp"
 #include "bindings.hpp"
 #include "exposure_hooks.hpp"
 #include "frame_kinds.hpp"
+#include "hooks.hpp"
 #include "idle_calls.hpp"
 #include "interpreter.hpp"
 #include "os/machine_memory.hpp"
-#include "base/sizes.hpp"
 #include "os/spill_folder.hpp"
+#include "runtime/process_runtime.hpp"
 #include "shared_storages.hpp"
 #include "untracked_hooks.hpp"
 
@@ -33,6 +34,7 @@ namespace {
 
 ProcessRuntime* started = nullptr;
 const TorchCalls* attached = nullptr;
+ListHooks* list_torch_hooks = nullptr;
 
 Interpreter& interpreter() {
   static auto* const instance = new Interpreter;
@@ -81,6 +83,7 @@ void attach_cuda(const std::string& library) {
 void attach_torch(const std::string& library, bool serves_gpus) {
   load<void(Runtime*, bool)>(library, "elbowroom_install_torch")(&runtime(), serves_gpus);
   attached = load<const TorchCalls*()>(library, "elbowroom_torch_calls")();
+  list_torch_hooks = load<ListHooks>(library, "elbowroom_torch_hooks");
   TorchObjects& torch = interpreter().meet_torch(runtime().inspect());
   watch_torch_exposures(runtime(), *attached, torch);
   watch_native_code(runtime(), *attached);
@@ -89,6 +92,18 @@ void attach_torch(const std::string& library, bool serves_gpus) {
     record_idle_calls(*recording, torch);
     recording->start_sampling();
   }
+}
+
+nb::list describe_hooks() {
+  constexpr std::array kStates{"not tried", "in use", "not needed", "missing"};
+  nb::list rows;
+  for (const auto table :
+       {list_torch_hooks != nullptr ? *list_torch_hooks() : std::span<const Hook>(),
+        python_hooks()})
+    for (const Hook& hook : table)
+      rows.append(
+          nb::make_tuple(hook.name, hook.purpose, kStates.at(hook.state), hook.without_it()));
+  return rows;
 }
 
 void start(const Options& options) {
@@ -177,7 +192,14 @@ NB_MODULE(_core, module) { // NOLINT(performance-unnecessary-value-param)
     raising_memory_error([&] { runtime().keep_in_place(address); });
   });
   module.def("attach_torch", attach_torch);
-  module.def("attach_numpy", [](nb::handle api) { return serve_numpy(runtime(), api); });
+  module.def(
+      "attach_numpy",
+      [](nb::handle api) {
+        install_python_hook("numpy_allocator",
+                            [&] { return Hook::in_use_if(serve_numpy(runtime(), api)); });
+      },
+      "api"_a.none());
+  module.def("hooks", describe_hooks);
   module.def("attach_cuda", attach_cuda);
   module.def("has_cuda_driver", cuda::Driver::is_installed);
   module.def("try_gpu", try_gpu);
@@ -192,6 +214,7 @@ NB_MODULE(_core, module) { // NOLINT(performance-unnecessary-value-param)
   });
   bind_statistics(module, runtime);
   bind_cupy(module, runtime);
+  bind_hooks(module, runtime);
   bind_explain(module);
   bind_replay(module);
   bind_pickle_screen(module);

@@ -3,12 +3,11 @@
 
 #include "shared_storages.hpp"
 
-#include "builtin_swap.hpp"
-#include "imports.hpp"
+#include "../torch/loaded_libraries.hpp"
+#include "hooks.hpp"
+#include "os/posix.hpp"
 
 #include <sys/mman.h>
-
-namespace nb = nanobind;
 
 namespace elbowroom {
 namespace {
@@ -26,9 +25,27 @@ int unlink_shared(const char* name) {
   return std::exchange(is_nameless, false) ? 0 : ::shm_unlink(name);
 }
 
+/// False, with nothing changed, unless `library` is PyTorch's and imports both calls.
+bool redirect_shared_memory(const LoadedLibrary& library) {
+  if (!library.file().starts_with("libtorch_cpu.so"))
+    return false;
+  void** const open = library.import_slot("shm_open");
+  void** const unlink = library.import_slot("shm_unlink");
+  const AddressRange fixed = library.segment(PT_GNU_RELRO);
+  const AddressRange read_only{round_down(fixed.begin, system_page_size()),
+                               round_down(fixed.end, system_page_size())};
+  if (open == nullptr || unlink == nullptr ||
+      (!read_only.empty() && !protect(read_only, PROT_READ | PROT_WRITE)))
+    return false;
+  *unlink = reinterpret_cast<void*>(unlink_shared);
+  *open = reinterpret_cast<void*>(open_shared);
+  (void)protect(read_only, PROT_READ);
+  return true;
+}
+
 /// `kCopy` only tells the instances apart, so that each has its own `original`.
 template <int kCopy>
-void watch_sharing(nb::handle storage, const char* name, int flags) {
+void watch_sharing(const char* name, int flags) {
   static PyCFunction original;
   const PyCFunction hook = [](PyObject* self, PyObject* arguments) {
     is_sharing_by_descriptor = true;
@@ -36,20 +53,16 @@ void watch_sharing(nb::handle storage, const char* name, int flags) {
     is_sharing_by_descriptor = is_nameless = false;
     return result;
   };
-  original = swap_function(storage, name, hook, flags);
+  swap_builtin(name, flags, original, hook);
 }
 
 } // namespace
 
 void share_storages_namelessly() {
-  static bool is_done = false;
-  if (std::exchange(is_done, true))
-    return;
-  if (redirect_import("/libtorch_cpu.so", "shm_unlink", reinterpret_cast<void*>(unlink_shared)))
-    redirect_import("/libtorch_cpu.so", "shm_open", reinterpret_cast<void*>(open_shared));
-  const nb::object storage = nb::module_::import_("torch._C").attr("StorageBase");
-  watch_sharing<0>(storage, "_share_fd_cpu_", METH_NOARGS);
-  watch_sharing<1>(storage, "_new_using_fd_cpu", METH_VARARGS | METH_STATIC);
+  install_python_hook("shm_open",
+                      [] { return Hook::in_use_if(LoadedLibrary::any(redirect_shared_memory)); });
+  watch_sharing<0>("StorageBase._share_fd_cpu_", METH_NOARGS);
+  watch_sharing<1>("StorageBase._new_using_fd_cpu", METH_VARARGS | METH_STATIC);
 }
 
 } // namespace elbowroom

@@ -1,7 +1,7 @@
 #include "untracked_hooks.hpp"
 
-#include "builtin_swap.hpp"
 #include "exposure_hooks.hpp"
+#include "hooks.hpp"
 
 #include <cstring>
 
@@ -12,17 +12,6 @@ namespace {
 
 ProcessGpus* watched_gpus = nullptr;
 void (*on_new_code)() = nullptr;
-
-/// Triton and `torch.compile` ask for the stream in this way before every launch.
-void watch_stream_requests() {
-  static PyCFunction original;
-  const PyCFunction hook = [](PyObject* self, PyObject* device) {
-    watched_gpus->note_launch("Triton or compiled code launches kernels of its own");
-    return original(self, device);
-  };
-  original =
-      swap_function(nb::module_::import_("torch._C"), "_cuda_getCurrentRawStream", hook, METH_O);
-}
 
 /// DLPack's table of functions, by which C code takes a tensor's address with no call to Python.
 struct ExchangeTable {
@@ -55,16 +44,18 @@ int take_untracked(void* tensor, void* out) {
 }
 
 template <int kCopy>
-void watch_exchange_table(const char* module, const char* type) {
+Hook::State watch_exchange_table(const char* module, const char* type) {
   constexpr const char* kAttribute = "__dlpack_c_exchange_api__";
   constexpr const char* kName = "dlpack_exchange_api";
-  const nb::object tensor = nb::getattr(nb::module_::import_(module), type, nb::none());
-  const nb::object capsule = nb::getattr(tensor, kAttribute, nb::none());
+  const nb::object tensor = find_object(module, type);
+  const nb::object capsule = tensor ? nb::getattr(tensor, kAttribute, nb::handle()) : tensor;
+  if (!capsule)
+    return Hook::kAbsent;
   if (PyCapsule_IsValid(capsule.ptr(), kName) == 0)
-    return;
+    return Hook::kMissing;
   const auto* const found = static_cast<ExchangeTable*>(PyCapsule_GetPointer(capsule.ptr(), kName));
   if (found->major_version != 1)
-    return;
+    return Hook::kMissing;
   static ExchangeTable table = original_table<kCopy> = *found;
   // A later minor version may have more functions than this table.
   table.minor_version = std::min(table.minor_version, 3U);
@@ -72,22 +63,18 @@ void watch_exchange_table(const char* module, const char* type) {
   if (table.take_borrowed != nullptr)
     table.take_borrowed = take_untracked<kCopy, &ExchangeTable::take_borrowed>;
   tensor.attr(kAttribute) = nb::steal(PyCapsule_New(&table, kName, nullptr));
+  return Hook::kInUse;
 }
 
-/// False if it cannot.
-bool watch_extension_modules() {
-  using Function = PyObject* (*)(PyObject*, PyObject* const*, Py_ssize_t);
-  static void* original;
-  const Function hook = [](PyObject* self, PyObject* const* arguments, Py_ssize_t count) {
-    PyObject* const module = reinterpret_cast<Function>(original)(self, arguments, count);
+void watch_extension_modules() {
+  static PyObject* (*original)(PyObject*, PyObject* const*, Py_ssize_t);
+  const auto hook = [](PyObject* self, PyObject* const* arguments, Py_ssize_t count) {
+    PyObject* const module = original(self, arguments, count);
     watched_gpus->look_for_untracked();
     on_new_code();
     return module;
   };
-  original = reinterpret_cast<void*>(
-      swap_function(nb::module_::import_("_imp"), "create_dynamic",
-                    reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(hook)), METH_FASTCALL));
-  return original != nullptr;
+  swap_builtin("create_dynamic", METH_FASTCALL, original, hook, "_imp");
 }
 
 } // namespace
@@ -96,19 +83,22 @@ void watch_native_code(ProcessRuntime& runtime, const TorchCalls& calls) {
   if (std::exchange(watched_gpus, &runtime.gpus()) != nullptr)
     return;
   on_new_code = calls.look_for_new_code;
-  watch_exchange_table<0>("torch", "Tensor");
-  watch_exchange_table<1>("torch.utils.dlpack", "ReadOnlyTensorWrapper");
-  if (watch_extension_modules())
-    return;
-  constexpr const char* kCause = "this Python does not show which modules it loads";
-  watched_gpus->expect_untracked(kCause);
-  runtime.expect_hidden_pointers(kCause);
+  install_python_hook("Tensor.dlpack_table",
+                      [] { return watch_exchange_table<0>("torch", "Tensor"); });
+  install_python_hook("ReadOnlyTensorWrapper.dlpack_table", [] {
+    return watch_exchange_table<1>("torch.utils.dlpack", "ReadOnlyTensorWrapper");
+  });
+  watch_extension_modules();
 }
 
+/// Triton and `torch.compile` ask for the stream in this way before every launch.
 void watch_raw_streams() {
-  static bool is_done = false;
-  if (!std::exchange(is_done, true))
-    watch_stream_requests();
+  static PyCFunction original;
+  const PyCFunction hook = [](PyObject* self, PyObject* device) {
+    watched_gpus->note_launch("Triton or compiled code launches kernels of its own");
+    return original(self, device);
+  };
+  swap_builtin("_cuda_getCurrentRawStream", METH_O, original, hook);
 }
 
 } // namespace elbowroom

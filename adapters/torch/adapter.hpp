@@ -1,12 +1,15 @@
 #pragma once
 
-#include "elbowroom/detail/runtime.hpp"
+#include "hook_table.hpp"
 
 namespace elbowroom::torch_adapter {
 
 /// Set once, before anything else here runs.
 extern Runtime* runtime;
 extern AddressRange arena_addresses;
+
+/// Installs one of the hooks that install.cpp lists. True if it is in use.
+bool install_torch_hook(std::string_view name, const std::function<Hook::State()>& install);
 
 /// What frees the tensors that were made before installation.
 extern void (*stock_deleter)(void*);

@@ -44,11 +44,17 @@ static_assert(sizeof(ArenaAllocator) == sizeof(void*));
 void install_allocator() {
   stock_deleter = c10::GetCPUAllocator()->raw_deleter();
   static auto* const allocator = new ArenaAllocator;
-  c10::SetCPUAllocator(allocator, 2);
+  install_torch_hook("cpu_allocator", [] {
+    c10::SetCPUAllocator(allocator, 2);
+    return Hook::in_use_if(c10::GetCPUAllocator() == allocator);
+  });
   // `deepcopy`, `pickle` and `UntypedStorage(n)` ask for the default allocator by name, and no call
   // replaces that. Its only content is the address of its virtual table.
-  std::memcpy(static_cast<void*>(c10::GetDefaultCPUAllocator()), static_cast<void*>(allocator),
-              sizeof(ArenaAllocator));
+  install_torch_hook("default_allocator", [] {
+    std::memcpy(static_cast<void*>(c10::GetDefaultCPUAllocator()), static_cast<void*>(allocator),
+                sizeof(ArenaAllocator));
+    return Hook::in_use_if(c10::GetDefaultCPUAllocator()->raw_deleter() == arena_deleter);
+  });
 }
 
 } // namespace elbowroom::torch_adapter

@@ -121,6 +121,17 @@ private:
   std::vector<c10::OperatorName> waiting_;
 };
 
+/// PyTorch's own bindings define the symbols that the scan looks for in extensions.
+Hook::State probe_library_scan() {
+  Hook::State state = Hook::kAbsent;
+  LoadedLibrary::any([&](const LoadedLibrary& library) {
+    if (library.file().starts_with("libtorch_python."))
+      state = Hook::in_use_if(takes_tensors_from_python(library));
+    return state != Hook::kAbsent;
+  });
+  return state;
+}
+
 /// Never destroyed: libraries deregister their operators until the very end.
 struct NewCode {
   NewOperators* operators = new NewOperators;
@@ -134,6 +145,7 @@ struct NewCode {
 void look_for_new_code() {
   static auto* const code = new NewCode;
   code->operators->intercept_all();
+  install_torch_hook("library_scan", probe_library_scan);
   if (const auto name = code->libraries.find_new(takes_tensors_from_python))
     runtime->expect_hidden_pointers((*name + " takes tensors outside any operator").c_str());
 }

@@ -3,8 +3,10 @@
 #include "elbowroom/detail/process.hpp"
 #include "libraries.hpp"
 #include "operands.hpp"
+#include "write_watch.hpp"
 
 #include <c10/util/Exception.h>
+#include <torch/csrc/api/include/torch/version.h>
 
 namespace elbowroom::torch_adapter {
 
@@ -14,6 +16,19 @@ void (*stock_deleter)(void*) = nullptr;
 
 namespace {
 
+auto hooks_of_torch = std::to_array<Hook>({
+    {"cpu_allocator", "serves new tensors", Hook::kSaySo,
+     "they may be outside the budget until an operator uses them"},
+    {"default_allocator", "serves deepcopy and pickle", Hook::kSaySo,
+     "their tensors are outside the budget until an operator uses them"},
+    {"set_materializer", "sees native code write a storage", Hook::kSaySo, "nothing is recomputed",
+     TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR < 16},
+    {"library_scan", "finds extensions that take tensors", Hook::kGuardBoth, nullptr, true},
+    {"collectives", "sees when a collective is over", Hook::kGuardBoth, nullptr, true},
+    {"mkl_buffers", "frees MKL's buffers", Hook::kGoOn, "they stay, outside the budget", true},
+    {"onednn_plans", "frees oneDNN's plans", Hook::kGoOn, "they stay, outside the budget", true},
+});
+
 AddressRange adopted_extent(c10::StorageImpl* storage) {
   if (storage == nullptr)
     return {};
@@ -22,7 +37,19 @@ AddressRange adopted_extent(c10::StorageImpl* storage) {
 }
 
 } // namespace
+
+bool install_torch_hook(std::string_view name, const std::function<Hook::State()>& install) {
+  return install_hook(hooks_of_torch, *runtime, name, install);
+}
+
 } // namespace elbowroom::torch_adapter
+
+extern "C" ELBOWROOM_API const std::span<const elbowroom::Hook>* elbowroom_torch_hooks() {
+  using namespace elbowroom::torch_adapter;
+  static const std::span<const elbowroom::Hook> kTable = hooks_of_torch;
+  find_library_functions();
+  return &kTable;
+}
 
 const elbowroom::TorchCalls* elbowroom_torch_calls() {
   using namespace elbowroom::torch_adapter;
@@ -45,6 +72,7 @@ void elbowroom_install_torch(elbowroom::Runtime* target, bool serves_gpus) {
   target->set_inspect(inspect_tensor);
   target->set_release(release_kept);
   install_allocator();
+  install_write_watch();
   intercept_operators(serves_gpus);
   look_for_new_code();
   if (elbowroom::Observer* const observer = target->observer())

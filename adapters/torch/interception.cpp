@@ -332,9 +332,15 @@ void intercept_operators(bool serves_gpus) {
                       DispatchKey key = DispatchKey::BackendSelect) {
     register_for_good(name, key, std::move(kernel));
   };
-  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
+  const std::vector<c10::OperatorName> names = dispatcher.getAllOpNames();
+  const auto is_collective = [](const auto& name) { return name.name.starts_with("c10d::"); };
+  install_torch_hook("collectives", [&] {
+    return std::ranges::any_of(names, is_collective) ? Hook::in_use_if(kCanWatchCollectives)
+                                                     : Hook::kAbsent;
+  });
+  for (const c10::OperatorName& name : names) {
     const auto handle = dispatcher.findSchema(name);
-    if (handle && name.name.starts_with("c10d::") &&
+    if (handle && is_collective(name) &&
         (has_gpu_kernel(*handle) || has_kernel(*handle, {DispatchKey::CPU})))
       add(name, KernelFunction::makeFromBoxedFunction<around_collective>());
     if (handle && name.name == "aten::_lazy_clone" && name.overload_name.empty())

@@ -2,6 +2,7 @@
 
 #include "hidden_symbols.hpp"
 
+#include <ATen/Config.h>
 #include <ATen/detail/CUDAHooksInterface.h>
 
 #include <algorithm>
@@ -23,25 +24,39 @@ bool is_any_set(std::initializer_list<const char*> variables) {
                              [](const char* name) { return std::getenv(name) != nullptr; });
 }
 
-std::vector<void*> find_in_torch(const std::vector<std::string>& names) {
-  return find_functions(reinterpret_cast<const void*>(&at::detail::getCUDAHooks), names);
+/// Null for each that is not found. The hook is in use if any is.
+std::vector<void*> find_in_torch(const char* hook, bool is_built_in,
+                                 const std::vector<std::string>& names) {
+  std::vector<void*> found(names.size());
+  install_torch_hook(hook, [&] {
+    found = find_functions(reinterpret_cast<const void*>(&at::detail::getCUDAHooks), names);
+    return std::ranges::count(found, nullptr) < std::ssize(found) ? Hook::kInUse
+           : is_built_in                                          ? Hook::kMissing
+                                                                  : Hook::kAbsent;
+  });
+  return found;
 }
 
-/// It frees only those that no thread is using.
-void release_mkl_buffers() {
-  static void* const kFree = find_in_torch({"mkl_serv_free_buffers"})[0];
-  if (kFree != nullptr)
-    reinterpret_cast<void (*)()>(kFree)();
+void* mkl_function() {
+  static void* const kFree =
+      find_in_torch("mkl_buffers", AT_MKL_ENABLED(), {"mkl_serv_free_buffers"})[0];
+  return kFree;
+}
+
+const std::vector<void*>& onednn_functions() {
+  static const std::vector<void*> kFunctions =
+      find_in_torch("onednn_plans", AT_MKLDNN_ENABLED(),
+                    {"dnnl_get_primitive_cache_capacity", "dnnl_set_primitive_cache_capacity",
+                     "_ZN2at6native6mkldnn23clear_computation_cacheEv"});
+  return kFunctions;
 }
 
 /// oneDNN has one cache for the process, and PyTorch one in front of it for each thread.
 void release_onednn_plans() {
-  static const std::vector<void*> kFunctions =
-      find_in_torch({"dnnl_get_primitive_cache_capacity", "dnnl_set_primitive_cache_capacity",
-                     "_ZN2at6native6mkldnn23clear_computation_cacheEv"});
-  auto* const get_capacity = reinterpret_cast<int (*)(int*)>(kFunctions[0]);
-  auto* const set_capacity = reinterpret_cast<int (*)(int)>(kFunctions[1]);
-  auto* const clear_threads_cache = reinterpret_cast<void (*)()>(kFunctions[2]);
+  const std::vector<void*>& functions = onednn_functions();
+  auto* const get_capacity = reinterpret_cast<int (*)(int*)>(functions[0]);
+  auto* const set_capacity = reinterpret_cast<int (*)(int)>(functions[1]);
+  auto* const clear_threads_cache = reinterpret_cast<void (*)()>(functions[2]);
   if (clear_threads_cache != nullptr && !is_any_set({"LRU_CACHE_CAPACITY"}))
     clear_threads_cache();
 
@@ -71,8 +86,15 @@ void release_gpu_plans() {
 
 } // namespace
 
+void find_library_functions() {
+  mkl_function();
+  onednn_functions();
+}
+
 void release_kept(Kept kept) {
-  release_mkl_buffers();
+  // MKL frees only the buffers that no thread is using.
+  if (void* const free_buffers = mkl_function())
+    reinterpret_cast<void (*)()>(free_buffers)();
   if (kept == Kept::kPlansToo) {
     release_onednn_plans();
     release_gpu_plans();

@@ -34,7 +34,7 @@ void merge(StorageAccess& into, const StorageAccess& other) {
 Recordable::Prospect RecordableCall::prospect(bool is_on_gpu) const {
   const bool has_gradients = c10::GradMode::is_enabled();
   const Replayable when = traits_.replayable;
-  if (when == Replayable::kNever || !kCanWatchWrites || has_modes() ||
+  if (when == Replayable::kNever || !can_watch_writes || has_modes() ||
       (is_on_gpu && !traits_.is_replayable_on_gpu) ||
       (when == Replayable::kWithGradients && !has_gradients) ||
       (when == Replayable::kOutsideAutocast &&

@@ -21,14 +21,19 @@ void before_mutable_access(c10::StorageImpl* storage) {
 
 } // namespace
 
+void install_write_watch() {
+  can_watch_writes = install_torch_hook("set_materializer", [] { return Hook::kInUse; });
+}
+
 /// A storage with another deleter or context is copy-on-write, or a second one over the same
 /// memory.
 bool is_watchable(c10::StorageImpl& storage) {
+  if (!can_watch_writes)
+    return false;
   const c10::DataPtr& pointer = storage._mutable_data_ptr_no_checks();
   const Address address = address_of(pointer.get());
   if (pointer.device().is_cuda())
-    return pointer.get_context() == pointer.get() &&
-           runtime->gpus().gpu_of(address) != Gpus::kNone;
+    return pointer.get_context() == pointer.get() && runtime->gpus().gpu_of(address) != Gpus::kNone;
   return pointer.get_deleter() == arena_deleter && arena_addresses.contains(address);
 }
 
@@ -49,6 +54,10 @@ void let_escape(c10::StorageImpl& storage) {
 }
 
 #else
+
+void install_write_watch() {
+  install_torch_hook("set_materializer", [] { return Hook::kAbsent; });
+}
 
 bool is_watchable(c10::StorageImpl& /*storage*/) {
   return false;

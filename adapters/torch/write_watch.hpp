@@ -5,11 +5,8 @@
 namespace elbowroom::torch_adapter {
 
 /// Older releases have no hook for it, and nothing is recomputed there.
-#if __has_include(<c10/core/StorageMaterializer.h>)
-inline constexpr bool kCanWatchWrites = true;
-#else
-inline constexpr bool kCanWatchWrites = false;
-#endif
+inline bool can_watch_writes = false;
+void install_write_watch();
 
 /// Whether PyTorch will say when native code takes a pointer by which it could write the storage.
 bool is_watchable(c10::StorageImpl& storage);

@@ -102,8 +102,13 @@ class Arena:
             _cuda.attach(torch, build, waits=self._cuda_mode == "wait")
         _stay_ahead_of_faulthandler()
         # An operator's library may be loaded by ctypes, and may register it at any time.
-        _follow(type(torch.ops), "load_library", _core.look_for_new_code)
-        _follow(torch._C, "_jit_get_operation", _core.look_for_new_code)
+        look = _core.look_for_new_code
+        _core.install_hook(
+            "load_library", lambda: wrap(type(torch.ops), "load_library", after=look)
+        )
+        _core.install_hook(
+            "_jit_get_operation", lambda: wrap(torch._C, "_jit_get_operation", after=look)
+        )
         self.attached_at = time.monotonic()
 
 
@@ -117,8 +122,7 @@ def _once_imported(name: str, serve: Callable[[ModuleType], None]) -> None:
 def _serve_numpy(_: ModuleType) -> None:
     names = (f"numpy.{package}._multiarray_umath" for package in ("_core", "core"))
     native = next(filter(None, map(sys.modules.get, names)), None)
-    if native is not None and not _core.attach_numpy(native._ARRAY_API):
-        say("NumPy's arrays are outside the budget, which needs NumPy 1.22 or later")
+    _core.attach_numpy(getattr(native, "_ARRAY_API", None))
 
 
 def _serve_cupy(cupy: ModuleType) -> None:
@@ -132,22 +136,30 @@ def _stay_ahead_of_faulthandler() -> None:
     import faulthandler
 
     for name in ("enable", "disable"):
-        _follow(faulthandler, name, _core.renew_fault_handler)
+        wrap(faulthandler, name, after=_core.renew_fault_handler)
 
 
-def _follow(owner: object, name: str, action: Callable[[], None]) -> None:
-    """Has `action` run after each call of the function `owner.name`."""
+def wrap(
+    owner: object,
+    name: str,
+    before: Callable[..., None] = lambda *_: None,
+    after: Callable[[], None] = lambda: None,
+) -> bool:
+    """Surrounds each call of the function `owner.name`. False if there is no such function."""
     import functools
 
-    function = getattr(owner, name)
+    if (function := getattr(owner, name, None)) is None:
+        return False
 
     @functools.wraps(function)
     def call(*arguments: object, **keywords: object) -> object:
+        before(*arguments)
         result = function(*arguments, **keywords)
-        action()
+        after()
         return result
 
     setattr(owner, name, call)
+    return True
 
 
 current: Arena | None = None

@@ -1,11 +1,12 @@
 """Attaches the CUDA half of the adapter. It starts no GPU, so the process can still fork."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from types import ModuleType
 
 from elbowroom import _core, _settings
 from elbowroom._adapter_cache import adapter_for
+from elbowroom._arena import wrap
 from elbowroom._messages import SetupError, say
 from elbowroom._torch_build import TorchBuild
 
@@ -65,24 +66,21 @@ def _try_gpu(torch: ModuleType, index: int) -> str:
 
 def _watch_calls(torch: ModuleType) -> None:
     """These use memory with no operator. What is registered is reached by its physical pages."""
-    native = torch._C
-    _before(native._cudart, "cudaHostRegister", lambda address, *_: _core.keep_in_place(address))
-    _before(native, "_gds_register_buffer", lambda each: _core.keep_in_place(each.data_ptr()))
-    for name in ("load_storage", "save_storage", "load_storage_async", "save_storage_async"):
-        _before(native, f"_gds_{name}", lambda _, each, *__: _core.keep_in_place(each.data_ptr()))
-    _before(
-        native,
-        "_cuda_jiterator_compile_and_launch_kernel",
-        lambda *_: _core.expect_untracked("the jiterator launches kernels of its own"),
-    )
+    native, keep = torch._C, _core.keep_in_place
 
+    def watch_registering() -> bool:
+        return wrap(native._cudart, "cudaHostRegister", lambda address, *_: keep(address))
 
-def _before(owner: object, name: str, prepare: Callable[..., None]) -> None:
-    if (original := getattr(owner, name, None)) is None:
-        return
+    def watch_storage() -> bool:
+        for name in ("load_storage", "save_storage", "load_storage_async", "save_storage_async"):
+            wrap(native, f"_gds_{name}", lambda _, each, *__: keep(each.data_ptr()))
+        return wrap(native, "_gds_register_buffer", lambda each: keep(each.data_ptr()))
 
-    def wrapper(*arguments: object) -> object:
-        prepare(*arguments)
-        return original(*arguments)
+    def watch_jiterator() -> bool:
+        cause = "the jiterator launches kernels of its own"
+        launch = "_cuda_jiterator_compile_and_launch_kernel"
+        return wrap(native, launch, lambda *_: _core.expect_untracked(cause))
 
-    setattr(owner, name, wrapper)
+    _core.install_hook("cudaHostRegister", watch_registering)
+    _core.install_hook("gds", watch_storage)
+    _core.install_hook("jiterator", watch_jiterator)

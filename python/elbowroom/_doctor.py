@@ -4,6 +4,7 @@ import importlib
 import os
 import platform
 import sys
+import textwrap
 from types import ModuleType
 
 from elbowroom import __version__, _api, _arena, _core, _cuda, _settings
@@ -50,6 +51,7 @@ def examine() -> int:
         "spill_rate": None,
     }
     _arena.start(trial).serve_torch(lambda error: None)
+    _show_hooks()
     if not settings["spill"]:
         _show("spilling", "not tried: ELBOWROOM_NO_SPILL turns it off")
         return 0
@@ -63,6 +65,16 @@ def examine() -> int:
 
 def _show(subject: str, finding: str) -> None:
     print(f"{subject:16}{finding}", flush=True)
+
+
+def _show_hooks() -> None:
+    hooks = _core.hooks()
+    for wanted in ("in use", "not needed", "not tried"):
+        if names := ", ".join(name for name, _, state, _ in hooks if state == wanted):
+            _show("hooks", f"\n{'':16}".join(textwrap.wrap(f"{wanted}: {names}", 84)))
+    for name, purpose, state, loss in hooks:
+        if state == "missing":
+            _show("hook", f"missing: {name}, which {purpose}, so {loss}")
 
 
 def _import_torch() -> ModuleType:

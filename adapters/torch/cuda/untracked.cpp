@@ -30,12 +30,13 @@ std::unique_ptr<at::ObserverContext> on_call(const at::RecordFunction& call) {
 
 /// One that only registers operators is seen when they are called. One that does not link to
 /// PyTorch is seen when it is given an address.
-bool is_strange(const LoadedLibraries::Mentions& has) {
+bool is_strange(const LoadedLibrary& library) {
+  const auto has = [&](std::string_view name) { return library.mentions(name); };
   if (!has("libtorch") && !has("libc10") && !has("at6Tensor") && !has("at10TensorBase"))
     return false;
   const bool registers_operators = has("5torch7Library") || has("torch_library_");
   return (has("cuda") || has("cuLaunchKernel")) &&
-         (has("libtorch_python") || takes_tensors_from_python(has) || !registers_operators);
+         (has("libtorch_python") || takes_tensors_from_python(library) || !registers_operators);
 }
 
 } // namespace

@@ -1,0 +1,131 @@
+"""With any one hook missing, a program gets the right bytes, and is told if safety rests on it."""
+
+import functools
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from simulator import gpu
+
+from .harness import PROCESS_TIMEOUT_S, PROGRAMS, TORCH, disk_folder, needs_recomputing
+
+NOTHING = "nothing"
+GUARD_BOTH = [
+    "TensorBase.data_ptr",
+    "TensorBase.const_data_ptr",
+    "_to_dlpack",
+    "_to_dlpack_versioned",
+    "Tensor.dlpack_table",
+    "ReadOnlyTensorWrapper.dlpack_table",
+    "StorageBase.data_ptr",
+    "create_dynamic",
+    "library_scan",
+    "collectives",
+]
+GUARD_HOST = [
+    "TensorBase.numpy",
+    "StorageBase._set_from_file",
+    "StorageBase._write_file",
+    "load_library",
+    "_jit_get_operation",
+]
+GUARD_GPUS = ["StorageBase.resize_", "_cuda_getCurrentRawStream", "jiterator"]
+SAY_SO = ["cpu_allocator", "default_allocator", "set_materializer", "numpy_allocator"]
+SAY_SO_ON_GPUS = ["cudaHostRegister", "gds"]
+QUIET = [
+    "storage_slices",
+    "shm_open",
+    "StorageBase._share_fd_cpu_",
+    "StorageBase._new_using_fd_cpu",
+    "mkl_buffers",
+    "onednn_plans",
+]
+QUIET_ON_GPUS = ["_ImperativeEngine.run_backward"]
+WHILE_RECORDING = ["TensorBase.contiguous"]
+
+TURNS = {
+    "cpu": [NOTHING, *GUARD_BOTH, *GUARD_HOST, *SAY_SO, *QUIET],
+    "cuda": [NOTHING, GUARD_BOTH[0], *GUARD_GPUS, *SAY_SO_ON_GPUS, *QUIET_ON_GPUS],
+}
+
+
+@functools.cache
+def turns_on(device):
+    variables = {"OMP_WAIT_POLICY": "PASSIVE"}
+    with disk_folder() as folder:
+        variables |= {"ELBOWROOM_SPILL_DIR": str(folder)} if device == "cpu" else gpu.environment()
+        result = subprocess.run(
+            [sys.executable, PROGRAMS / "hidden_hooks.py", folder, device, *TURNS[device]],
+            env=os.environ | variables,
+            capture_output=True,
+            text=True,
+            timeout=PROCESS_TIMEOUT_S,
+            check=False,
+        )
+    assert result.returncode == 0, result.stderr
+    return dict(json.loads(line).popitem() for line in result.stdout.splitlines())
+
+
+def hiding(name, device="cpu"):
+    assert name in turns_on(device), "the process crashed"
+    turn = turns_on(device)[name]
+    assert "error" not in turn, turn["error"]
+    missing = [hook for hook, state in turn["states"].items() if state == "missing"]
+    assert missing == ([] if name == NOTHING else [name])
+    turn["notices"] = [line for line in turn["said"].splitlines() if ": the hook " in line]
+    return turn
+
+
+def check_one_notice(turn, name, words=""):
+    (notice,) = turn["notices"]
+    assert notice.startswith(f"elbowroom: the hook {name}, ")
+    assert words in notice
+
+
+@pytest.mark.parametrize("device", TURNS)
+def test_with_nothing_hidden_nothing_is_missing(device):
+    assert "hook" not in hiding(NOTHING, device)["said"]
+
+
+def test_every_hook_has_a_turn():
+    listed = {*TURNS["cpu"], *TURNS["cuda"], *WHILE_RECORDING} - {NOTHING}
+    assert set(hiding(NOTHING)["states"]) == listed
+
+
+@needs_recomputing
+def test_an_address_that_no_hook_sees_is_unsafe_by_default():
+    """Or else the tests below would pass with no safe behaviour at all."""
+    assert hiding(NOTHING)["wrong"] == ["unwatched"]
+
+
+@pytest.mark.parametrize("name", GUARD_BOTH + GUARD_HOST)
+def test_without_a_guard_of_the_host_every_address_works(name):
+    turn = hiding(name)
+    check_one_notice(turn, name, "recomputes nothing")
+    assert turn["wrong"] == []
+    assert turn["stats"]["spilled_bytes"] > 0
+
+
+@pytest.mark.parametrize("name", [GUARD_BOTH[0], *GUARD_GPUS])
+def test_without_a_guard_of_gpus_they_wait_for_each_spill(name):
+    turn = hiding(name, "cuda")
+    check_one_notice(turn, name, "a GPU waits")
+    assert f"waits for each spill, since the hook {name} is missing" in turn["said"]
+
+
+@pytest.mark.parametrize("name", SAY_SO + QUIET)
+def test_without_another_hook_the_rest_works(name):
+    turn = hiding(name)
+    assert len(turn["notices"]) == (name in SAY_SO)
+    assert set(turn["wrong"]) <= {"unwatched"}
+    recomputes = TORCH.can_watch_writes() and name != "set_materializer"
+    assert (turn["stats"]["recomputed_bytes"] > 0) == recomputes
+
+
+@pytest.mark.parametrize("name", SAY_SO_ON_GPUS + QUIET_ON_GPUS)
+def test_without_another_hook_a_gpu_still_spills(name):
+    turn = hiding(name, "cuda")
+    assert len(turn["notices"]) == (name in SAY_SO_ON_GPUS)
+    assert turn["stats"]["spilled_bytes"] > 0
