@@ -1,15 +1,18 @@
 """What the adapter's build must know about the user's PyTorch."""
 
+import functools
 import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
-from elbowroom._messages import SetupError
+from elbowroom._messages import SetupError, say
 
 OLDEST_SUPPORTED = (2, 10)
+NEWEST_TESTED = (2, 16)
 _LIBRARIES = ("c10", "torch_cpu")
+_say_once = functools.cache(say)
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,12 @@ class TorchBuild:
             raise SetupError(f"PyTorch {version} is not supported; install {oldest} or later")
         if not (release and torch.__file__ and hasattr(torch, "_C")):
             raise SetupError(f"`import torch` gave {torch!r}, which is not PyTorch")
+        if (int(release[1]), int(release[2])) > NEWEST_TESTED:
+            newest = ".".join(map(str, NEWEST_TESTED))
+            _say_once(
+                f"PyTorch {version} is newer than {newest}, the newest that has been tested; "
+                "`elbowroom doctor` shows what works with it"
+            )
         return cls(
             version=version,
             commit=str(torch.version.git_version),
