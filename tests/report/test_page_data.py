@@ -7,7 +7,7 @@ from itertools import accumulate
 
 import pytest
 
-from elbowroom._explain import icicle, plotly_script, report, sources
+from elbowroom._explain import icicle, report, sources
 from elbowroom._explain.words import Places
 
 from . import samples
@@ -89,10 +89,7 @@ def test_only_the_recorded_line_is_shown_from_an_unfit_file(tmp_path, name, make
     assert sources.excerpt(place(1, "x = 1", str(tmp_path / name))) == [(1, "x = 1")]
 
 
-def test_plotly_is_slimmed_only_if_its_make_is_known():
-    whole = plotly_script.installed()
-    slim = plotly_script.slim(whole)
-    assert len(slim) < len(whole) / 3, "check this release of Plotly against _KNOWN_SERIES"
-    assert "Licensed under the MIT license" in slim
-    for unknown in whole.replace("plotly.js v", "plotly.js v9"), whole.replace(".register(", ".r("):
-        assert len(plotly_script.slim(unknown)) == len(unknown)
+def test_no_release_of_plotly_can_end_its_script_element(monkeypatch):
+    monkeypatch.setattr(report, "get_plotlyjs", lambda: 'a<b;"<!--<script></ScRiPt>"')
+    page = report.render(samples.training())
+    assert r'<script>a<b;"\x3C!--\x3Cscript>\x3C/ScRiPt>"</script>' in page

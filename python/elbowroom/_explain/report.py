@@ -2,11 +2,13 @@
 
 import base64
 import hashlib
+import re
 from pathlib import Path
 
 import jinja2
+from plotly.offline import get_plotlyjs
 
-from elbowroom._explain import chart_data, plotly_script, sources, words
+from elbowroom._explain import chart_data, sources, words
 from elbowroom._explain.modules import roll_up
 from elbowroom._explain.schema import Explanation
 
@@ -21,7 +23,7 @@ _SCRIPTS = ("common.js", "timeline.js", "icicle.js", "results.js", "page.js")
 def render(explanation: Explanation) -> str:
     """The whole page, to be written as UTF-8."""
     devices, places = words.used_devices(explanation), words.Places(explanation)
-    scripts = [plotly_script.slim(plotly_script.installed())] if devices else []
+    scripts = [_inert(get_plotlyjs())] if devices else []
     scripts.append("\n".join((_TEMPLATES / name).read_text("utf-8") for name in _SCRIPTS))
     template = _environment().get_template("report.html")
     context = {
@@ -35,6 +37,11 @@ def render(explanation: Explanation) -> str:
     }
     room = min(LARGEST_PAGE - len(template.render(context, data="").encode()), _MOST_DATA)
     return template.render(context, data=chart_data.encode(explanation, places, room))
+
+
+def _inert(script: str) -> str:
+    """Escapes what would end a script element or open a comment in it, as HTML's standard says."""
+    return re.sub(r"<(?=!--|/?script)", r"\\x3C", script, flags=re.IGNORECASE)
 
 
 def _environment() -> jinja2.Environment:
