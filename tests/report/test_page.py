@@ -144,9 +144,9 @@ def test_the_results_are_paged_and_filtered(page):
 
 def test_the_charts_follow_the_theme(page):
     def backgrounds():
-        gpu = read(page, ".gpu", "getComputedStyle(chart).backgroundColor")
+        card = read(page, ".card", "getComputedStyle(chart).backgroundColor")
         paper = "getComputedStyle(chart.querySelector('svg')).backgroundColor"
-        return {gpu, read(page, TIMELINE, paper), read(page, ICICLE, paper)}
+        return {card, read(page, TIMELINE, paper), read(page, ICICLE, paper)}
 
     assert backgrounds() == {"rgb(25, 29, 35)"}
     press(page, "Light theme")

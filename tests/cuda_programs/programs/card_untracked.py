@@ -1,4 +1,4 @@
-"""Gives the sign of an untracked kernel that is named first on the command line, and then spills."""
+"""Gives the sign of an untracked kernel that the first argument names, and then spills."""
 
 import ctypes
 import sys
