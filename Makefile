@@ -3,6 +3,9 @@
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
 export PYTHON
+# Slow matrices are sampled. SEED picks the sample, and WHOLE=1 takes every case.
+export TEST_SEED ?= $(SEED)
+export TEST_WHOLE ?= $(WHOLE)
 # So that build folders share what ccache has compiled.
 export CCACHE_BASEDIR := $(CURDIR)
 
@@ -14,7 +17,7 @@ CXX_FILES := $(shell find $(NATIVE) -name '*.cpp' -o -name '*.hpp' -o -name '*.[
 INSTALL_INPUTS := CMakeLists.txt pyproject.toml $(shell find adapters include src -path adapters/r -prune -o -print) \
 	$(shell find python -name '*.cpp' -o -name '*.hpp')
 
-.PHONY: test demo lint format install core lint-python lint-cpp build-packages clean
+.PHONY: test check demo lint format install core lint-python lint-cpp lint-workflows build-packages clean
 .PHONY: sanitize test-databases test-faults test-versions soak scale
 .PHONY: test-r lint-r gpu-check gpu-rehearsal gpu-kit
 
@@ -22,6 +25,13 @@ test: core sanitize .venv/dev.stamp install
 	ctest --test-dir build/core --output-on-failure --no-tests=error --parallel $(JOBS)
 	$(BIN)/elbowroom doctor
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+
+# The quick loop: one case of each of the core's tests, and a few PyTorch programs.
+CHECK_TESTS ?= $(addprefix tests/torch_programs/, \
+	test_training.py test_recomputing.py::test_same_bits test_aliases.py test_threads_and_forks.py)
+check: core .venv/dev.stamp install
+	$(BIN)/python tests/sampling.py build/core --output-on-failure --no-tests=error --parallel $(JOBS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --scenarios 1 $(CHECK_TESTS)
 
 test-databases: .venv/dev.stamp install
 	OP_DB_SAMPLES=1000 $(BIN)/python -m pytest tests/torch_programs/test_operator_database.py
@@ -68,12 +78,20 @@ test-r: .venv/dev.stamp install
 demo: .venv/demo.stamp install
 	$(BIN)/python examples/demo.py
 
-lint: lint-python lint-r lint-cpp
+lint: lint-python lint-workflows lint-r lint-cpp
 
 lint-python: .venv/dev.stamp
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+
+# Neither Debian 12 nor PyPI holds a build of actionlint, and conda-forge does.
+ACTIONLINT := $(or $(shell command -v actionlint),$(if $(shell command -v micromamba),build/actionlint/bin/actionlint))
+lint-workflows: $(ACTIONLINT)
+	$(or $(ACTIONLINT),@echo "The workflows are not checked: install actionlint or micromamba.")
+
+build/actionlint/bin/actionlint:
+	micromamba create --yes --quiet --prefix $(CURDIR)/build/actionlint --override-channels --channel conda-forge 'actionlint=1.7'
 
 lint-r:
 	.ci/system-packages lint

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from simulator import gpu
 from torch_programs import harness
-from torch_programs.harness import MIB, Run
+from torch_programs.harness import MIB, SharedRun
 
 PROGRAMS = Path(__file__).parent / "programs"
 
@@ -63,9 +63,9 @@ class GpuBatch:
     variables: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
-    def ours(self) -> Run:
+    def ours(self) -> SharedRun:
         variables = environment(self.settings, **self.switches) | dict(self.variables)
-        return harness.run_scenarios(self.names, self.flags, variables)
+        return harness.shared_run(self.names, self.flags, variables)
 
     def said(self, words: str) -> bool:
         lines = self.ours.stderr.splitlines()

@@ -24,6 +24,9 @@ BATCH = GpuBatch([*PORTABLE[:1], *UNUSUAL, *PORTABLE[1:], PEAK])
 @pytest.mark.parametrize("name", BATCH.names)
 def test_scenario(name):
     assert BATCH.ours[name].stats["peak_reserved_bytes"] <= BUDGET
+
+
+def test_the_driver_never_counted_more_than_the_budget():
     assert BATCH.ours[PEAK].facts["peak"] <= BUDGET
 
 

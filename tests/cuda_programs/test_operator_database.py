@@ -7,7 +7,7 @@ the sample and OP_DB_SAMPLES its size; 800 covers the whole database.
 import os
 
 import pytest
-from torch_programs.harness import run_on_stock
+from torch_programs.harness import shared_on_stock
 
 from .harness import GpuBatch, environment
 
@@ -30,13 +30,13 @@ BATCHES = {
 
 @pytest.fixture(scope="module")
 def stock():
-    return run_on_stock(NAMES, **environment())
+    return shared_on_stock(NAMES, **environment())
 
 
 @pytest.mark.parametrize("name", NAMES, ids=range(SAMPLES))
 @pytest.mark.parametrize("way", BATCHES)
 def test_same_bits(way, name, stock):
-    if name in stock.failures:
+    if name in stock.including(name).failures:
         pytest.skip("the simulator cannot run this entry")
     operator = stock[name].facts["operator"]
     # pytest shows this beside a failure, even one that is a crash.

@@ -1,7 +1,7 @@
 """`--recompute` on the simulated GPU. Every byte of each dropped tensor is hashed and compared."""
 
 import pytest
-from torch_programs.harness import run_on_stock
+from torch_programs.harness import shared_on_stock
 
 from .harness import BUDGET, PROGRAMS, GpuBatch, scenarios_of
 
@@ -25,7 +25,7 @@ BESIDE_SPILLING = GpuBatch(MODELS, ["--budget", str(BUDGET), "--recompute"], var
 
 @pytest.fixture(scope="module")
 def on_cpu():
-    return run_on_stock(MODELS, PYTHONPATH=str(PROGRAMS), SCENARIO_DEVICE="cpu")
+    return shared_on_stock(MODELS, PYTHONPATH=str(PROGRAMS), SCENARIO_DEVICE="cpu")
 
 
 @pytest.mark.parametrize("name", ALONE.names)

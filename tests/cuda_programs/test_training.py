@@ -1,7 +1,7 @@
 """On the simulated GPU, models train in under half of their live peak, with the CPU's bits."""
 
 import pytest
-from torch_programs.harness import run_on_stock
+from torch_programs.harness import shared_on_stock
 
 from .harness import BUDGET, PROGRAMS, GpuBatch, scenarios_of
 
@@ -11,7 +11,7 @@ PEAK = "card_internals.peak_by_the_drivers_count"
 
 @pytest.fixture(scope="module")
 def on_cpu():
-    return run_on_stock(MODELS, PYTHONPATH=str(PROGRAMS), SCENARIO_DEVICE="cpu")
+    return shared_on_stock(MODELS, PYTHONPATH=str(PROGRAMS), SCENARIO_DEVICE="cpu")
 
 
 BATCH = GpuBatch([*MODELS, PEAK])

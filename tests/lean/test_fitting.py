@@ -7,7 +7,7 @@ import pytest
 from cli.shell import output
 from cuda_programs.harness import GpuBatch, environment
 from torch_programs import harness
-from torch_programs.harness import BUDGET, MIB, run_on_stock, run_scenarios
+from torch_programs.harness import BUDGET, MIB, run_scenarios, shared_on_stock, shared_run
 
 PROGRAMS = Path(__file__).parent / "programs"
 PATH = {"PYTHONPATH": str(PROGRAMS)}
@@ -25,18 +25,18 @@ WAYS = {
 
 @pytest.fixture(scope="module")
 def stock():
-    return run_on_stock([*FITTING, *SURROUNDINGS], **PATH)
+    return shared_on_stock([*FITTING, *SURROUNDINGS], **PATH)
 
 
 @pytest.fixture(scope="module", params=WAYS)
 def auto(request):
     checking = {"ELBOWROOM_CHECK_RECOMPUTE": "1"}
-    return run_scenarios([*FITTING, SCALARS], [*WITHIN, *WAYS[request.param]], PATH | checking)
+    return shared_run([*FITTING, SCALARS], [*WITHIN, *WAYS[request.param]], PATH | checking)
 
 
 @pytest.fixture(scope="module")
 def always():
-    return run_scenarios(
+    return shared_run(
         [*SURROUNDINGS, CHANGED], ["--lean", "always"], PATH | {"ELBOWROOM_TILE": "16KiB"}
     )
 

@@ -3,6 +3,9 @@
 A scenario is a public function of a program, named `program.function`. What it returns must
 equal stock's result bit for bit; what it passes to `note` is for the test to judge. Importing
 PyTorch takes seconds, so the scenarios of a batch share a process and report one by one.
+
+A test with a parameter called `name` needs that scenario alone. If every test selected from a file
+is of that kind, the file's batches leave the other scenarios out.
 """
 
 import ast
@@ -11,10 +14,11 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property, partial
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -37,8 +41,10 @@ PROCESS_TIMEOUT_S = 1800
 
 # Found without importing, so that collection does not load PyTorch.
 TORCH = TorchBuild("", "", True, Path(find_spec("torch").origin).parent)
+# The product's own word is not enough for a skip: if it were wrong, nothing would fail.
+KNOWN_TO_RECOMPUTE = [int(part) for part in version("torch").split(".")[:2]] >= [2, 16]
 needs_recomputing = pytest.mark.skipif(
-    not TORCH.can_watch_writes(), reason="this PyTorch only spills"
+    not (KNOWN_TO_RECOMPUTE or TORCH.can_watch_writes()), reason="this PyTorch only spills"
 )
 
 
@@ -153,6 +159,49 @@ def run_on_stock(names: Sequence[str], **environment: str) -> Run:
     return run_scenarios(names, None, {"SCENARIO_ON_STOCK": "1", **environment})
 
 
+# The `name` of each test selected from the file that is running, and None for a test without one.
+selected: set[str | None] = {None}
+
+
+def needed(names: Sequence[str], name: str) -> tuple[str, ...]:
+    """Which of a batch's scenarios to launch when a test asks for `name`."""
+    if None in selected or name not in selected:
+        return tuple(names)
+    return tuple(each for each in names if each in selected)
+
+
+class SharedRun:
+    """A `Run` that is launched on first use, with no more scenarios than the tests need.
+
+    To look at anything but one scenario, such as `stderr`, is to ask for them all.
+    """
+
+    def __init__(self, launch: Callable[[Sequence[str]], Run], names: Sequence[str]) -> None:
+        self._launch, self._names = cache(launch), tuple(names)
+
+    def including(self, name: str) -> Run:
+        return self._launch(needed(self._names, name))
+
+    def __getitem__(self, name: str) -> Outcome:
+        return self.including(name)[name]
+
+    def __getattr__(self, attribute: str) -> Any:
+        # pytest probes objects for attributes, which must launch nothing.
+        if attribute not in Run.__annotations__:
+            raise AttributeError(attribute)
+        return getattr(self._launch(self._names), attribute)
+
+
+def shared_run(
+    names: Sequence[str], flags: Sequence[str] | None, environment: Mapping[str, str]
+) -> SharedRun:
+    return SharedRun(partial(run_scenarios, flags=flags, environment=environment), names)
+
+
+def shared_on_stock(names: Sequence[str], **environment: str) -> SharedRun:
+    return SharedRun(partial(run_on_stock, **environment), names)
+
+
 _stock_runs: dict[str, Run] = {}
 
 
@@ -169,15 +218,15 @@ class Batch:
     recomputes: bool = False
 
     @cached_property
-    def ours(self) -> Run:
+    def ours(self) -> SharedRun:
         budget = ["--budget", str(self.budget)] if self.budget else []
         flags = None if self.calls_enable else [*budget, *self.flags]
         choice = {} if self.recomputes else {"ELBOWROOM_NO_RECOMPUTE": "1"}
-        return run_scenarios(self.names, flags, {**choice, **self.environment})
+        return shared_run(self.names, flags, {**choice, **self.environment})
 
     def stock(self, name: str) -> Outcome:
         if name not in _stock_runs:
-            missing = [other for other in self.names if other not in _stock_runs]
+            missing = [other for other in needed(self.names, name) if other not in _stock_runs]
             _stock_runs.update(dict.fromkeys(missing, run_on_stock(missing)))
         return _stock_runs[name][name]
 

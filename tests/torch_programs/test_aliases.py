@@ -23,9 +23,11 @@ def test_addresses_never_change():
     assert BATCH.ours["aliases.addresses_never_change"].facts == {"moved": 0, "misaligned": 0}
 
 
-@pytest.mark.parametrize("name", ["from_numpy", "array_outlives_its_tensor", "shared_memory"])
+@pytest.mark.parametrize(
+    "name", ["aliases.from_numpy", "aliases.array_outlives_its_tensor", "aliases.shared_memory"]
+)
 def test_memory_that_has_another_owner_is_never_adopted(name):
-    assert BATCH.ours[f"aliases.{name}"].facts["adopted"] == 0
+    assert BATCH.ours[name].facts["adopted"] == 0
 
 
 def test_undeclared_reads_are_counted_and_trimmed():

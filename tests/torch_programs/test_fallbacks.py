@@ -1,10 +1,13 @@
 """Old kernels and gVisor lack features that elbowroom prefers. The promises hold without them."""
 
 import pytest
+from sampling import sample
 
 from .harness import MIB, Batch
 
 FEATURES = ["huge_pages", "page_moves", "pageout", "pagemap", "direct_io", "overcommit"]
+# The core's tests turn off each one alone. Here a sample is, and then all of them at once.
+ALONE = sample("fallbacks", FEATURES, 2)
 TRAINING = "convolutions.channels_last"
 INSPECTED = "spill_file.as_the_kernel_sees_it"
 
@@ -22,7 +25,7 @@ NAMES = [
 ]
 
 
-@pytest.fixture(scope="module", params=[*FEATURES, ",".join(FEATURES)], ids=[*FEATURES, "all"])
+@pytest.fixture(scope="module", params=[*ALONE, ",".join(FEATURES)], ids=[*ALONE, "all"])
 def batch(request):
     return Batch(NAMES, environment={"ELBOWROOM_DISABLE": request.param, "ELBOWROOM_NUMPY": "off"})
 

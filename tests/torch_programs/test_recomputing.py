@@ -31,6 +31,13 @@ def test_what_works_with_spilling_works_with_both(name):
     BY_DEFAULT.check_same_bits(name)
 
 
+def test_both_were_at_work():
+    """Which tensors are dropped depends on timing, so this looks at the sum, which is gigabytes."""
+    BY_DEFAULT.check_clean_exit()
+    assert BY_DEFAULT.ours.final_stats["recomputed_bytes"] > 0
+    assert BY_DEFAULT.ours.final_stats["spilled_bytes"] > 0
+
+
 @pytest.mark.parametrize(
     ("batch", "name"),
     [
@@ -51,9 +58,11 @@ def test_without_spilling_nothing_is_written():
     assert "; recomputed " in ALONE.ours.stderr
 
 
-@pytest.mark.parametrize("name", ["a_deep_chain", "a_deep_chain_in_place"])
+@pytest.mark.parametrize(
+    "name", ["without_spilling.a_deep_chain", "without_spilling.a_deep_chain_in_place"]
+)
 def test_a_deep_chain_is_replayed_once(name):
-    recomputed = ALONE.ours[f"without_spilling.{name}"].during["recomputed_bytes"]
+    recomputed = ALONE.ours[name].during["recomputed_bytes"]
     assert 1 <= recomputed / (100_000 * 9000 * 4) < 1.1
 
 
