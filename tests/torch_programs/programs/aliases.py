@@ -17,6 +17,11 @@ def _array():
     return np.arange(SIZE_MIB * MIB // 4, dtype=np.float32)
 
 
+def _bystander():
+    """Something to spill beside an array, which stays in place if it is another allocator's."""
+    return noise(SIZE_MIB)
+
+
 def _write_from_both_sides(tensor, alias):
     seen = []
     for step in range(3):
@@ -94,30 +99,30 @@ def system_calls_on_a_spilled_tensor():
 
 
 def from_numpy():
-    array = _array()
+    array, bystander = _array(), _bystander()
     before = stats()["adopted_bytes"]
     tensor = torch.from_numpy(array)
     seen = _write_from_both_sides(tensor, array)
     note(adopted=stats()["adopted_bytes"] - before)
-    return seen
+    return seen, bystander
 
 
 def from_numpy_at_an_odd_offset():
     """The bytes on either side share pages with the tensor, and are not its to change."""
-    array = _array()
+    array, bystander = _array(), _bystander()
     inner = array[1001:-777]
-    return _write_from_both_sides(torch.from_numpy(inner), inner), array
+    return _write_from_both_sides(torch.from_numpy(inner), inner), array, bystander
 
 
 def two_tensors_over_one_array():
-    array = _array()
+    array, bystander = _array(), _bystander()
     first, second = torch.from_numpy(array[:4_000_000]), torch.from_numpy(array[1_000_000:])
     for tensor in (first, second, first):
         tensor.mul_(3)
         push_out()
     del first, tensor
     second.add_(1)
-    return array
+    return array, bystander
 
 
 def array_outlives_its_tensor():
