@@ -9,15 +9,22 @@ ROOT = Path(__file__).parents[1]
 LADDER = [
     "python",
     "adapters",
-    "src/api",
+    "src/capi",
+    "src/runtime",
+    "src/host",
+    "src/cuda",
     "src/analysis",
-    "src/residency",
-    "src/trace",
+    "src/recompute",
+    "src/core",
+    "src/policy",
     "src/heap",
-    "src/pages",
+    "src/trace",
+    "src/os",
+    "src/base",
     "include",
 ]
 FRAMEWORK = re.compile(r"(torch|ATen|c10|caffe2|nanobind|pybind11|numpy|python[\d.]*)/|Python\.h")
+SYSTEM = re.compile(r"(sys|linux)/|(unistd|fcntl|dlfcn|pthread|signal|link|elf|malloc)\.h|csignal")
 INCLUDE = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)[>"]', re.MULTILINE)
 
 
@@ -52,6 +59,8 @@ def faults(root):
             target = resolve(root, source, name)
             if source.parts[0] in ("src", "include") and FRAMEWORK.match(name):
                 yield f"{source} includes a framework: {name}"
+            elif source.parts[0] == "src" and source.parts[1] != "os" and SYSTEM.match(name):
+                yield f"{source} includes a system header: {name}"
             elif target and (rung(target) is None or rung(target) < rung(source)):
                 yield f"{source} includes upward: {name}"
 
@@ -64,14 +73,16 @@ def test_the_tree_keeps_to_the_layout():
 @pytest.mark.parametrize(
     ("source", "line", "fault"),
     [
-        ("src/residency/a.cpp", '#include "heap/heap.hpp"', None),
+        ("src/core/a.cpp", '#include "heap/heap.hpp"', None),
         ("src/heap/a.cpp", '#include "heap/heap.hpp"', None),
         ("adapters/torch/a.cpp", "#include <c10/core/Allocator.h>", None),
-        ("src/pages/a.cpp", '#include "heap/heap.hpp"', "upward"),
-        ("src/pages/a.cpp", '#  include "../heap/heap.hpp"', "upward"),
+        ("src/os/a.cpp", '#include "heap/heap.hpp"', "upward"),
+        ("src/os/a.cpp", '#  include "../heap/heap.hpp"', "upward"),
         ("include/elbowroom/a.hpp", "#include <heap/heap.hpp>", "upward"),
-        ("src/api/a.cpp", "#include <Python.h>", "framework"),
-        ("src/api/a.cpp", '#include "ATen/ATen.h"', "framework"),
+        ("src/runtime/a.cpp", "#include <Python.h>", "framework"),
+        ("src/runtime/a.cpp", '#include "ATen/ATen.h"', "framework"),
+        ("src/os/a.cpp", "#include <sys/mman.h>", None),
+        ("src/host/a.cpp", "#include <sys/mman.h>", "system header"),
         ("src/misc/a.cpp", "", "no folder"),
     ],
 )

@@ -1,8 +1,8 @@
 // What python/elbowroom/_cupy.py builds CuPy's allocator from. The GIL is let go wherever the GPU
 // may be waited for, since a stream's callback may need it.
 
-#include "runtime/gpu_arrays.hpp"
 #include "bindings.hpp"
+#include "runtime/gpu_arrays.hpp"
 #include "without_gil.hpp"
 
 namespace nb = nanobind;

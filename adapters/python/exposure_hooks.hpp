@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/process_runtime.hpp"
 #include "elbowroom/detail/process.hpp"
+#include "runtime/process_runtime.hpp"
 #include "torch_objects.hpp"
 
 namespace elbowroom {

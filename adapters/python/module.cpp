@@ -9,6 +9,7 @@
 #include "hooks.hpp"
 #include "idle_calls.hpp"
 #include "interpreter.hpp"
+#include "os/fault_gate.hpp"
 #include "os/machine_memory.hpp"
 #include "os/spill_folder.hpp"
 #include "runtime/process_runtime.hpp"

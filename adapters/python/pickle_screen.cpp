@@ -1,5 +1,5 @@
-#include "bindings.hpp"
 #include "base/sizes.hpp"
+#include "bindings.hpp"
 
 #include <charconv>
 #include <numeric>

@@ -35,11 +35,11 @@ bool redirect_shared_memory(const LoadedLibrary& library) {
   const AddressRange read_only{round_down(fixed.begin, system_page_size()),
                                round_down(fixed.end, system_page_size())};
   if (open == nullptr || unlink == nullptr ||
-      (!read_only.empty() && !protect(read_only, PROT_READ | PROT_WRITE)))
+      (!read_only.empty() && !protect(read_only, Protection::kReadWrite)))
     return false;
   *unlink = reinterpret_cast<void*>(unlink_shared);
   *open = reinterpret_cast<void*>(open_shared);
-  (void)protect(read_only, PROT_READ);
+  (void)protect(read_only, Protection::kRead);
   return true;
 }
 

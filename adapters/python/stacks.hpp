@@ -1,8 +1,8 @@
 #pragma once
 
+#include "core/host_language.hpp"
 #include "frames.hpp"
 #include "module_names.hpp"
-#include "core/host_language.hpp"
 
 #include <map>
 

@@ -1,6 +1,6 @@
-#include "runtime/process_runtime.hpp"
 #include "bindings.hpp"
 #include "os/machine_memory.hpp"
+#include "runtime/process_runtime.hpp"
 
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>

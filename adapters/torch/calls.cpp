@@ -222,7 +222,7 @@ bool is_nested() {
 }
 
 void declare_nested(const OperatorTraits& traits,
-                     std::span<const c10::TensorImpl* const> arguments) {
+                    std::span<const c10::TensorImpl* const> arguments) {
   std::vector<Operand> operands;
   for (const c10::TensorImpl* tensor : arguments)
     if (tensor != nullptr && traits.uses_operands)

@@ -49,7 +49,7 @@ bool is_nested();
 /// For a nested call on a GPU, where no fault would bring in what the outer operator's arguments
 /// do not span: all of a view's storage, say, or an `out=` tensor once it has been resized.
 void declare_nested(const OperatorTraits& traits,
-                     std::span<const c10::TensorImpl* const> arguments);
+                    std::span<const c10::TensorImpl* const> arguments);
 void declare_nested(const OperatorTraits& traits, const std::vector<c10::IValue>& stack);
 
 /// Runs an outermost operator that is neither random nor batch norm. `arguments` has a null for

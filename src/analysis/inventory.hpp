@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/arena.hpp"
+#include "core/accounts.hpp"
 
 namespace elbowroom::analysis {
 

@@ -145,7 +145,8 @@ std::optional<Leak> LeakSite::pile_up(Kind kind) const {
   }
   if (live_count.most_passes() < kPassesInLeak || live_count.is_bounded())
     return std::nullopt;
-  return Leak{kind, live_count.most_bytes(), live_count.most_passes(), kept_at_end, evidence_->holders};
+  return Leak{kind, live_count.most_bytes(), live_count.most_passes(), kept_at_end,
+              evidence_->holders};
 }
 
 } // namespace elbowroom::analysis

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "heap/heap.hpp"
 #include "heap/fake_pages.hpp"
+#include "heap/heap.hpp"
 
 namespace elbowroom::analysis {
 

@@ -1,13 +1,13 @@
 // What the shared library exports. No exception leaves it.
 
 #include "capi/native_arena.hpp"
-#include "runtime/process_runtime.hpp"
 #include "elbowroom/detail/process.hpp"
+#include "runtime/process_runtime.hpp"
 
 #include <cerrno>
 #include <cstdlib>
 
-struct elbowroom_arena : elbowroom::NativeArena {
+struct elbowroom_arena final : elbowroom::NativeArena {
   using NativeArena::NativeArena;
 };
 

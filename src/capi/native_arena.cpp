@@ -2,27 +2,11 @@
 
 #include "runtime/retry.hpp"
 
-#include <pthread.h>
-
-#include <set>
-
 namespace elbowroom {
 namespace {
 
 /// A program may put a counter in its names. Past this many, they share one.
 constexpr std::size_t kMostNames = 4096;
-
-/// Its lock is held across a fork.
-struct Registry {
-  std::mutex mutex;
-  std::set<NativeArena*> arenas;
-};
-
-/// Never destroyed: an arena may be a static object too.
-Registry& registry() {
-  static auto* const instance = new Registry;
-  return *instance;
-}
 
 /// It counts as repeatable, so that threads need not run alone. Only an allocation is ever
 /// repeated.
@@ -48,7 +32,7 @@ private:
 Options for_native_program(Options options) {
   options.recompute = false;
   options.hides_pointers = true;
-  options.pins_always = true;
+  options.leases_always = true;
   return options;
 }
 
@@ -80,7 +64,7 @@ public:
   [[nodiscard]] ThreadState& state() const { return *state_; }
   [[nodiscard]] bool is_in_access() const { return state_->operation != nullptr; }
 
-  void climb(Name name, std::span<const Operand> operands, const std::function<void()>& work) {
+  void retry(Name name, std::span<const Operand> operands, const std::function<void()>& work) {
     NativeOperation operation(name.text, name.id, operands, work);
     run_with_retries({{&*arena_.host_, state_}}, operation);
   }
@@ -107,40 +91,28 @@ NativeArena::NativeArena(Options options, NativeProgram::Collector collector)
     : program_(std::move(collector)), host_(for_native_program(std::move(options)), program_, {}) {
   if (trace::Recorder* const recorder = host_.recorder())
     recording_.emplace(*recorder, *host_, program_).start_sampling();
-  static std::once_flag once;
-  std::call_once(once, watch_forks);
-  const std::lock_guard lock(registry().mutex);
-  registry().arenas.insert(this);
+  listen_for_forks();
 }
 
 NativeArena::~NativeArena() {
-  {
-    const std::lock_guard lock(registry().mutex);
-    registry().arenas.erase(this);
-  }
+  stop_listening();
   if (recording_)
     recording_->stop();
 }
 
-void NativeArena::watch_forks() {
-  ::pthread_atfork(
-      [] {
-        registry().mutex.lock();
-        for (NativeArena* const arena : registry().arenas)
-          arena->host_->before_fork();
-      },
-      [] {
-        for (NativeArena* const arena : registry().arenas)
-          arena->host_->after_fork();
-        registry().mutex.unlock();
-      },
-      [] {
-        for (NativeArena* const arena : std::exchange(registry().arenas, {})) {
-          arena->host_->in_child();
-          arena->is_inherited_ = true;
-        }
-        registry().mutex.unlock();
-      });
+void NativeArena::before_fork() {
+  if (!is_inherited_)
+    host_.device().before_fork();
+}
+
+void NativeArena::after_fork() {
+  if (!is_inherited_)
+    host_.device().after_fork();
+}
+
+void NativeArena::in_child() {
+  if (!std::exchange(is_inherited_, true))
+    host_.device().in_child();
 }
 
 void NativeArena::refuse_if_inherited() const {
@@ -172,10 +144,10 @@ Address NativeArena::allocate(Bytes size) {
     // An access cannot be unwound, to collect or to wait for the others.
     if (call.is_in_access())
       throw DoesNotFit("an allocation", call.state().shortage.value_or(Shortage{}), *host_);
-    call.climb(intern("an allocation"), {}, attempt);
+    call.retry(intern("an allocation"), {}, attempt);
   }
   if (recording_)
-    recording_->note_allocation(host_->device(), AddressRange::sized(block, size),
+    recording_->note_allocation(host_->trace_id(), AddressRange::sized(block, size),
                                 trace::Birth::kAllocated);
   return block;
 }
@@ -196,7 +168,7 @@ void NativeArena::access(std::string_view name, std::span<const Operand> operand
   if (call.is_in_access())
     return work();
   const Name interned = intern(name);
-  call.climb(interned, operands, [&] { record_access(interned, operands, work); });
+  call.retry(interned, operands, [&] { record_access(interned, operands, work); });
 }
 
 /// A thread records one operator at a time, so an access inside another arena's is left out.

@@ -1,7 +1,8 @@
 #pragma once
 
-#include "runtime/host_arena.hpp"
+#include "base/mutex.hpp"
 #include "capi/native_program.hpp"
+#include "runtime/host_arena.hpp"
 #include "runtime/recording.hpp"
 
 namespace elbowroom {
@@ -9,7 +10,7 @@ namespace elbowroom {
 /// An arena that a C or C++ program makes, calls and destroys itself.
 ///
 /// In a forked child its blocks can be used, and freeing one does nothing.
-class NativeArena {
+class NativeArena : private ForkListener {
 public:
   /// Throws `std::invalid_argument` on bad options.
   NativeArena(Options options, NativeProgram::Collector collector);
@@ -43,14 +44,16 @@ private:
                      const std::function<void()>& work);
   void retire_idle_states();
   void refuse_if_inherited() const;
-  static void watch_forks();
+  void before_fork() override;
+  void after_fork() override;
+  void in_child() override;
 
   NativeProgram program_;
   HostArena host_;
   std::optional<Recording> recording_;
   bool is_inherited_ = false;
 
-  std::mutex mutex_;
+  Mutex mutex_{Rank::kRuntime};
   /// A call borrows one, so that no thread has anything left of an arena that is gone.
   std::vector<std::unique_ptr<ThreadState>> idle_states_;
   std::map<std::string, std::uint32_t, std::less<>> names_;

@@ -1,9 +1,9 @@
 #pragma once
 
+#include "base/mutex.hpp"
 #include "runtime/program.hpp"
 
 #include <map>
-#include <mutex>
 
 namespace elbowroom {
 
@@ -35,7 +35,7 @@ public:
 
 private:
   Collector collector_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<std::pair<std::string, std::uint32_t>, SourceLine> lines_;
 };
 

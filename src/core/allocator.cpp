@@ -1,38 +1,29 @@
 #include "core/allocator.hpp"
 
-#include "host/shared_pages.hpp"
-
 namespace elbowroom {
 
-Allocator::Allocator(Ledger& ledger, SpillTier* tier, HostLanguage& language,
-                     ArenaSettings settings)
+Allocator::Allocator(Ledger& ledger, ArenaSettings settings)
     : ledger_(ledger), settings_(std::move(settings)),
       budget_(
           settings_.budget,
           [this](Bytes held) { return settings_.available(held - ledger_.totals.lent); },
-          settings_.order != nullptr, settings_.neighbours, settings_.least_sharers),
-      pager_(ledger, tier, settings_.io_threads, settings_.notify,
-             {[this](Lock& lock, Block& block) { free(lock, block); },
-              settings_.check_recompute || settings_.drop_always}),
-      watcher_(ledger, pager_, {settings_.notify, [&language] { return language.main_line(); }}),
-      window_(ledger, pager_),
+          ledger.device.traits.can_overcommit, settings_.neighbours, settings_.least_sharers),
+      pager_(ledger, settings_.io_threads, settings_.notify),
       is_open_([this](Address page) { return ledger_.table.page(page).is(PageState::kResident); }) {
   check_budget(settings_.budget);
-  ledger_.order = settings_.order;
   ledger_.hides_pointers = settings_.hides_pointers;
-  ledger_.pins_always = settings_.pins_always;
+  ledger_.leases_always = settings_.leases_always;
   ledger_.recorder = settings_.recorder;
-  if (ledger_.recorder != nullptr && ledger_.order != nullptr)
-    ledger_.device = ledger_.recorder->add_device(settings_.gpu);
+  ledger_.trace_id = settings_.trace_id;
   set_limit(budget_.read(0));
 }
 
 void Allocator::set_limit(Bytes limit) {
   if (ledger_.recorder != nullptr && limit != ledger_.limit)
-    ledger_.recorder->write(trace::Budget{ledger_.device, limit, budget_.fixed() == limit});
+    ledger_.recorder->write(trace::Budget{ledger_.trace_id, limit, budget_.fixed() == limit});
   ledger_.limit = limit;
   published_limit_ = limit;
-  ledger_.heap.cache().spread_to(ledger_.order != nullptr ? limit : 0);
+  ledger_.heap.cache().spread_to(ledger_.device.traits.queues_work ? limit : 0);
   ledger_.heap.cache().trim_to(limit);
   note_growth(0);
 }
@@ -41,16 +32,16 @@ void Allocator::note_growth(Bytes size) {
   ledger_.note_peaks();
   const Bytes live = ledger_.live();
   const bool may_run_short = budget_.fixed() || live > ledger_.limit / 2;
-  if (settings_.drop_always || (may_run_short && pager_.mover().tier() == nullptr))
+  if (settings_.drop_always || (may_run_short && ledger_.tier == nullptr))
     has_felt_pressure_ = true;
   // Recipes cannot be made in hindsight.
-  ledger_.keeps_recipes = settings_.recompute && ledger_.why_untracked.empty() &&
+  ledger_.keeps_recipes = settings_.recompute && ledger_.may_keep_recipes &&
                           !ledger_.hides_pointers && (has_felt_pressure_ || may_run_short);
-  has_recipes_.store(ledger_.keeps_recipes || ledger_.recipes.has_recipes(),
+  has_recipes_.store(ledger_.keeps_recipes || ledger_.recomputation->has_recipes(),
                      std::memory_order_relaxed);
-  is_tight_.store(may_run_short || settings_.evict_always || settings_.pins_always ||
-                      ledger_.totals.on_disk > 0 || ledger_.recorder != nullptr || has_run_short_ ||
-                      has_recipes(),
+  is_tight_.store(may_run_short || settings_.evict_always || settings_.leases_always ||
+                      ledger_.counts().spilled > 0 || ledger_.recorder != nullptr ||
+                      leases_from_now_on_ || has_recipes(),
                   std::memory_order_relaxed);
   if (pacer_.note_allocation(size, live, ledger_.limit))
     is_collection_due_.store(true, std::memory_order_relaxed);
@@ -63,58 +54,39 @@ Bytes Allocator::limit_for(Bytes size) {
 }
 
 void Allocator::follow_machine(Bytes need) {
-  if (!budget_.fixed() && ledger_.order == nullptr)
+  if (!budget_.fixed() && ledger_.device.traits.can_overcommit)
     set_limit(budget_.read(ledger_.heap.cache().held(), need));
 }
 
-bool Allocator::make_room(Lock& lock, Bytes size) {
+bool Allocator::make_room(Lock& lock, Bytes size, Bytes leased_part) {
   if (ledger_.in_use() + size <= ledger_.limit)
     return true;
   note_pressure();
-  return pager_.make_room(lock, size);
+  return pager_.make_room(lock, size, leased_part);
 }
 
 void Allocator::note_pressure() {
   is_tight_ = true;
   has_felt_pressure_ = true;
-  if (ledger_.order != nullptr) {
-    has_run_short_ = true;
-    for (ThreadState* thread : running_)
-      if (!thread->has_pins)
-        pin(*thread);
-  } else {
-    watch_faults();
-  }
-  if (!why_not_recomputing_.empty())
-    settings_.notify("nothing is recomputed, since " + std::exchange(why_not_recomputing_, {}));
+  ledger_.device.on_pressure();
 }
 
-void Allocator::watch_faults() {
-  SpillTier* const tier = pager_.mover().tier();
-  if (tier == nullptr || tier->shared() == nullptr || settings_.io_threads == 0)
-    return;
-  if (!(watcher_.start() && window_.start()) && !std::exchange(has_lacked_thread_, true))
-    settings_.notify("the system refuses a new thread (see `ulimit -u` and pids.max). Until it "
-                     "gives one, access outside operators can pass the budget");
-  if (tier->shared()->has_spilled())
-    window_.wake();
-}
-
-void Allocator::expect_hidden_pointers(const std::string& cause) {
-  ledger_.hides_pointers = true;
-  ledger_.keeps_recipes = false;
-  if (settings_.recompute)
-    why_not_recomputing_ = cause;
+void Allocator::lease_from_now_on() {
+  leases_from_now_on_ = true;
+  for (ThreadState* thread : running_)
+    if (!thread->has_leases)
+      lease_operands(*thread);
 }
 
 std::optional<AddressRange> Allocator::place(Lock& lock, ThreadState& thread, Bytes size,
                                              Zone zone) {
   Heap& heap = ledger_.heap;
+  const bool can_overcommit = ledger_.device.traits.can_overcommit;
   const auto fail = [&](bool by_system) {
-    thread.shortage = measure_shortage(thread.pins, size);
+    thread.shortage = measure_shortage(thread.working_set, size);
     if (by_system && (thread.shortage->cause != Shortage::Cause::kTooLarge ||
-                      (ledger_.order != nullptr && size <= ledger_.room())))
-      thread.shortage = refusal_by_system(thread.pins, size);
+                      (!can_overcommit && size <= ledger_.room())))
+      thread.shortage = refusal_by_system(thread.working_set, size);
     follow_machine(0); // Other processes were told that this was about to be taken.
     return std::nullopt;
   };
@@ -134,8 +106,8 @@ std::optional<AddressRange> Allocator::place(Lock& lock, ThreadState& thread, By
       continue;
     }
     if (!heap.place(*range, zone == Zone::kWhole)) {
-      // Another process may have taken part of the GPU since it was last asked.
-      const Bytes limit = ledger_.order != nullptr ? budget_.read(heap.cache().held()) : SIZE_MAX;
+      // Another process may have taken part of the device since it was last asked.
+      const Bytes limit = can_overcommit ? SIZE_MAX : budget_.read(heap.cache().held());
       if (limit >= ledger_.limit)
         return fail(true);
       set_limit(limit);
@@ -144,7 +116,7 @@ std::optional<AddressRange> Allocator::place(Lock& lock, ThreadState& thread, By
 
     const std::uint64_t tick = ledger_.table.advance();
     for (Address page = pages.begin; page < pages.end; page += kPageSize)
-      ledger_.table.page(page).reset(page_at(page), PageState::kResident);
+      ledger_.table.renew(ledger_.table.page(page), page_at(page), PageState::kResident);
     for (Address at = range->begin; at < range->end; at = page_at(at).end)
       ledger_.table.page(at).touch(tick);
     return range;
@@ -152,9 +124,8 @@ std::optional<AddressRange> Allocator::place(Lock& lock, ThreadState& thread, By
 }
 
 Block* Allocator::allocate(Lock& lock, ThreadState& thread, Bytes size) {
-  const bool is_gpu = ledger_.order != nullptr;
-  const Bytes room = is_gpu && size < SIZE_MAX / 2 ? round_up(size, Gpus::kAlignment) : size;
-  const bool is_whole = gets_whole_pages(thread, size);
+  const Bytes room = size < SIZE_MAX / 2 ? round_up(size, ledger_.device.traits.alignment) : size;
+  const bool is_whole = ledger_.recomputation->gets_whole_pages(thread, size);
   const auto range = place(lock, thread, room, is_whole ? Zone::kWhole : Heap::zone_for(size));
   if (!range)
     return nullptr;
@@ -163,47 +134,8 @@ Block* Allocator::allocate(Lock& lock, ThreadState& thread, Bytes size) {
   Block& block = ledger_.table.add(*range, size);
   block.stream_id = thread.stream_id;
   block.is_whole = is_whole;
-  set_anchor(ledger_, block, is_gpu ? Anchor::kUntilNamed : Anchor::kNone);
+  ledger_.device.on_allocation(block);
   return &block;
-}
-
-Block* Allocator::allocate_shared(Bytes size, bool zeroed) {
-  Heap& heap = ledger_.heap;
-  SpillTier& tier = *pager_.mover().tier();
-  const auto range = heap.find(size, Zone::kShared, [](Address /*page*/) { return true; });
-  if (!range)
-    return nullptr;
-  // Asking the disk for its room costs more than a small array does.
-  const AddressRange pages = heap.unused_pages(*range);
-  if (!pages.empty() && ((size > kPageSize && size > tier.capacity()) ||
-                         !ledger_.backend.claim(pages) || !tier.shared()->create(pages, zeroed)))
-    return nullptr;
-  heap.place_unbacked(*range);
-  for (Address at = pages.begin; at < pages.end; at += kPageSize) {
-    Page& page = ledger_.table.page(at);
-    page.reset(page_at(at), PageState::kSpilled);
-    page.is_shared = true;
-    page.touch(ledger_.table.tick());
-    ledger_.totals.on_disk += kPageSize;
-  }
-  ledger_.large_live += size;
-  note_growth(size);
-  watch_faults();
-  return &ledger_.table.add(*range, size);
-}
-
-/// Whatever is queued on a block's own stream may still be using it: that is the framework's rule.
-/// A page that is not resident has had no declared use since it was waited for.
-void Allocator::note_last_use(const Block& block) {
-  bool is_delicate = ledger_.is_conservative || !ledger_.order->is_following();
-  if (!is_delicate)
-    ledger_.table.for_pages(block, block.range, [&](const Page& page) {
-      is_delicate = is_delicate || page.exposure != Exposure::kNone;
-      if (page.is(PageState::kResident))
-        ledger_.order->note_use(page.range, block.stream_id);
-    });
-  if (is_delicate)
-    ledger_.order->note_unknown_work();
 }
 
 /// Another thread can be using the block through a second storage over the same memory. Only its
@@ -211,7 +143,7 @@ void Allocator::note_last_use(const Block& block) {
 void Allocator::wait_until_idle(Lock& lock, Block& block) {
   const auto is_idle = [&] {
     bool idle = std::none_of(running_.begin(), running_.end(), [&](const ThreadState* thread) {
-      return thread->is_bringing_in && thread->pins.has(block);
+      return thread->is_bringing_in && thread->working_set.has(block);
     });
     // Pages that the block shares stay, so only its own have to be still.
     const AddressRange own =
@@ -219,13 +151,14 @@ void Allocator::wait_until_idle(Lock& lock, Block& block) {
     ledger_.table.for_pages(block, own, [&](Page& page) { idle = idle && !page.in_transit(); });
     return idle;
   };
-  if (block.holds != 0 || ((block.pins != 0 || !pager_.mover().is_idle()) && !is_idle())) {
-    const Hold hold(ledger_, block, block.range);
-    ledger_.changed.wait(lock, [&] { return block.holds == 1 && is_idle(); });
+  if (block.has(Lease::kStill) ||
+      ((block.has(Lease::kOperator) || !pager_.mover().is_idle()) && !is_idle())) {
+    const ScopedLease still(ledger_, block, block.range);
+    ledger_.changed.wait(lock, [&] { return block.count(Lease::kStill) == 1 && is_idle(); });
   }
-  if (block.pins != 0)
+  if (block.has(Lease::kOperator))
     for (ThreadState* thread : running_)
-      thread->pins.forget(ledger_, block);
+      thread->working_set.forget(ledger_, block);
 }
 
 void Allocator::note_death(Block& block) {
@@ -236,9 +169,8 @@ void Allocator::note_death(Block& block) {
 
 void Allocator::free(Lock& lock, Block& block) {
   wait_until_idle(lock, block);
-  if (ledger_.order != nullptr)
-    note_last_use(block);
-  set_adrift(ledger_, block);
+  ledger_.device.on_free(block);
+  ledger_.table.release_locks(block);
   const AddressRange own = ledger_.heap.own_pages(block.range);
   for (Address page = own.begin; page < own.end; page += kPageSize)
     pager_.mover().vacate(ledger_.table.page(page));
@@ -284,16 +216,15 @@ void Allocator::drain(Lock& lock, SmallBin& bin, std::uint32_t keep) {
   }
 }
 
-bool Allocator::count_adopted(Lock& lock, Page& page) {
+bool Allocator::count_adopted(Lock& lock, Page& page, bool is_operand) {
   const Bytes size = page.range.size();
-  if (!make_room(lock, size))
+  // If an operator has leased it, it would otherwise be counted twice.
+  if (!make_room(lock, size, is_operand ? size : 0))
     return false;
   if (page.is(PageState::kUnused)) {
-    page.state = PageState::kResident;
+    ledger_.table.set_state(page, PageState::kResident);
     ledger_.heap.cache().count_arrival(size);
     ledger_.heap.cache().trim_to(ledger_.limit);
-    ledger_.large_live += size;
-    ledger_.totals.adopted += size;
     note_growth(size);
   }
   return true;
@@ -304,36 +235,29 @@ bool Allocator::bring_in(Lock& lock, ThreadState& thread) {
   if (!budget_.fixed()) {
     const auto is_absent = [](const Page* page) { return !page->is(PageState::kResident); };
     limit_for(kPageSize *
-              static_cast<Bytes>(std::ranges::count_if(thread.pins.pages(), is_absent)));
+              static_cast<Bytes>(std::ranges::count_if(thread.working_set.pages(), is_absent)));
   }
-  bool fits = ledger_.pinned <= ledger_.limit;
-  for (Page* page : thread.pins.pages()) {
-    if (!fits || !page->is(PageState::kUnused))
-      continue;
-    // It is pinned, and not yet in use: for the moment it would be counted twice.
-    const Bytes size = page->range.size();
-    ledger_.pinned -= size;
-    fits = count_adopted(lock, *page);
-    ledger_.pinned += size;
-  }
-  fits = fits && pager_.bring_in(lock, thread.pins.pages());
+  bool fits = ledger_.counts().operands <= ledger_.limit;
+  for (Page* page : thread.working_set.pages())
+    fits = fits && (!page->is(PageState::kUnused) || count_adopted(lock, *page, true));
+  fits = fits && pager_.bring_in(lock, thread.working_set.pages());
   if (!fits)
-    thread.shortage = measure_shortage(thread.pins, 0);
+    thread.shortage = measure_shortage(thread.working_set, 0);
   thread.is_bringing_in = false;
   ledger_.changed.notify_all();
   return fits;
 }
 
-void Allocator::pin(ThreadState& thread) {
-  thread.has_pins = true;
-  thread.pins.pin_operands(ledger_, thread.operands);
+void Allocator::lease_operands(ThreadState& thread) {
+  thread.has_leases = true;
+  thread.working_set.add_operands(ledger_, thread.operands);
 }
 
 bool Allocator::lend(Lock& lock, Bytes size, bool may_evict) {
   PageCache& cache = ledger_.heap.cache();
   if (!pager_.is_paused() && (budget_.note_growth(size) || size > ledger_.room()))
     set_limit(budget_.read(cache.held(), size));
-  const bool fits = pager_.is_paused() && ledger_.order != nullptr
+  const bool fits = ledger_.freezes != 0
                         ? cache.held() + size <= ledger_.limit
                         : size <= ledger_.room() || (may_evict && make_room(lock, size));
   if (!fits)
@@ -351,20 +275,6 @@ void Allocator::set_lent(Bytes size) {
   ledger_.changed.notify_all();
 }
 
-void Allocator::disown(Lock& lock, Block& block, bool keeps_bytes) {
-  // From here on, nothing new finds the block.
-  block.is_off_limits = true;
-  pager_.planner().clear();
-  wait_until_idle(lock, block);
-  ledger_.table.for_pages(block, block.range,
-                          [&](Page& page) { pager_.mover().hand_back(lock, page, keeps_bytes); });
-  set_adrift(ledger_, block);
-  ledger_.history.record_free(block.trail);
-  ledger_.table.remove(block);
-  ledger_.note_pages();
-  ledger_.changed.notify_all();
-}
-
 std::optional<Shortage> Allocator::set_budget(Lock& lock, std::optional<Bytes> budget) {
   check_budget(budget);
   const std::optional<Bytes> before = budget_.fixed();
@@ -378,6 +288,54 @@ std::optional<Shortage> Allocator::set_budget(Lock& lock, std::optional<Bytes> b
   const Shortage shortage = measure_shortage({}, 0);
   budget_.set(before);
   set_limit(limit_before);
+  return shortage;
+}
+
+Shortage Allocator::refusal_by_system(const WorkingSet& working_set, Bytes request) {
+  Shortage shortage = measure_shortage(working_set, request);
+  shortage.cause = Shortage::Cause::kSystem;
+  shortage.trouble = ledger_.device.trouble();
+  return shortage;
+}
+
+Shortage Allocator::measure_shortage(const WorkingSet& working_set, Bytes request) {
+  const Bytes own = working_set.operand_bytes() + working_set.made_bytes();
+  request = std::min(request, Bytes{1} << 62U);
+  const Bytes more = request == 0 ? 0 : WorkingSet::worst_case(request);
+  Shortage shortage{.budget = ledger_.limit,
+                    .budget_follows_machine = budget_.fixed() != ledger_.limit,
+                    .operands = working_set.operand_bytes(),
+                    .made = working_set.made_bytes(),
+                    .request = request,
+                    .others = ledger_.in_use() - std::min(ledger_.in_use(), own),
+                    .spilled = ledger_.counts().spilled,
+                    .dropped = ledger_.counts().dropped,
+                    .locked = ledger_.device.traits.is_addressable && ledger_.tier != nullptr
+                                  ? ledger_.counts().locked
+                                  : 0,
+                    .least = std::max(working_set.worst_case() + more + ledger_.immovable(),
+                                      ledger_.limit + kPageSize),
+                    .gpu = ledger_.device.traits.name};
+  if (any_is_damaged(working_set.pages())) {
+    shortage.cause = Shortage::Cause::kDamaged;
+    return shortage;
+  }
+  if (ledger_.freezes != 0) {
+    shortage.cause = Shortage::Cause::kCapturing;
+    return shortage;
+  }
+  SpillTier* const tier = ledger_.tier;
+  if (tier != nullptr &&
+      (!(pager_.is_in_trouble() || tier->is_closed()) || own + request > ledger_.limit))
+    return shortage;
+
+  Bytes absent = 0;
+  for (const Page* page : working_set.pages())
+    absent += page->is(PageState::kResident) ? 0 : kPageSize;
+  shortage.least = std::max(shortage.least, ledger_.in_use() + absent + more);
+  shortage.cause = tier == nullptr ? Shortage::Cause::kSpillingOff : Shortage::Cause::kSpillFailed;
+  shortage.recomputes = ledger_.keeps_recipes;
+  shortage.trouble = tier == nullptr ? settings_.why_no_spill : tier->trouble();
   return shortage;
 }
 

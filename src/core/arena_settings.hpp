@@ -20,20 +20,13 @@ struct ArenaSettings {
   Pager::Notify notify = [](const std::string&) {};
   /// It outlives the arena. While there is one, every operator declares its operands.
   trace::Recorder* recorder = nullptr;
-  /// For a GPU. It outlives the arena.
-  WorkOrder* order = nullptr;
-  std::string gpu{};
-  /// The stream that this thread's operators run on, whether that is being captured, and why the
-  /// driver last refused.
-  std::function<void*()> current_stream{};
-  std::function<bool()> is_capturing = [] { return true; };
-  std::function<std::string()> trouble{};
+  trace::DeviceId trace_id = trace::Recorder::kHost;
   Bytes address_space = 8192 * kGiB;
   int io_threads = 3;
   /// See `Ledger::hides_pointers`.
   bool hides_pointers = false;
   /// Even small blocks, and even with memory to spare, so that an operator may make system calls.
-  bool pins_always = false;
+  bool leases_always = false;
   /// For tests: spill everything after every operator and before every allocation.
   bool evict_always = false;
 

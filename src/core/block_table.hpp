@@ -1,13 +1,14 @@
 #pragma once
 
-#include "heap/flat_table.hpp"
-#include "heap/page_backend.hpp"
-#include "cuda/work_order.hpp"
-#include "policy/history.hpp"
 #include "core/leak_watch.hpp"
 #include "core/spill_tier.hpp"
+#include "heap/flat_table.hpp"
+#include "heap/page_backend.hpp"
+#include "heap/stream_id.hpp"
+#include "policy/history.hpp"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <map>
 #include <memory>
@@ -23,9 +24,9 @@ enum class PageState : std::uint8_t {
   kLeaving,
   kSpilled,
   kArriving,
-  kTrimming, ///< having its faulted-in pages dropped, or becoming shared
-  kDropped,  ///< inaccessible, until its block is recomputed
-  kOffLimits ///< adopted, then found to be shared: neither counted nor spilled
+  kReworking, ///< spilled, and its tier is at work on it
+  kDropped,   ///< inaccessible, until its block is recomputed
+  kOffLimits  ///< adopted, then found to be shared: neither counted nor spilled
 };
 
 /// How far a block's address has got beyond the framework.
@@ -35,26 +36,41 @@ enum class Exposure : std::uint8_t {
   kAlias,   ///< on a GPU: it is in use where no access is declared
 };
 
-/// Why a block may not be spilled. A GPU has no fault to catch, and a system call cannot wait for
-/// one.
-enum class Anchor : std::uint8_t {
-  kNone,
-  /// No operator has had it as an operand or a result. It may be a library's workspace, which
-  /// kernels use undeclared.
-  kUntilNamed,
+/// Why part of a block may not move. From `kWorkspace` on it is locked in place, and lost to
+/// operators: a GPU has no fault to catch, and a system call cannot wait for one.
+enum class Lease : std::uint8_t {
+  kOperator,  ///< an operand or a result of one that is running, which has to be resident
+  kStill,     ///< a thread is at work on it, and has let go of the lock
+  kWorkspace, ///< no operator has named it yet, so kernels may use it undeclared
+  kCall,      ///< native code has its address for now
+  kExposed,   ///< its address has left the framework
   kForLife,
 };
 
+constexpr bool locks_in_place(Lease reason) {
+  return reason >= Lease::kWorkspace;
+}
+
 /// Residency is by page, not by block: small blocks spill with their neighbours, and a large one
 /// can go in part. All zeros is an unused page. Only the atomics may be used without the lock.
-struct Page {
-  std::atomic<PageState> state;
+class Page {
+public:
+  [[nodiscard]] bool is(PageState wanted) const {
+    return state_.load(std::memory_order_relaxed) == wanted;
+  }
+  [[nodiscard]] bool in_transit() const {
+    return is(PageState::kLeaving) || is(PageState::kArriving) || is(PageState::kReworking);
+  }
+  [[nodiscard]] bool may_move() const { return leases_ == Counts{}; }
+  [[nodiscard]] bool is_locked() const { return leases_.back() != 0; }
+
+  /// Whether, once spilled, it comes back by being faulted in where it is.
+  [[nodiscard]] bool returns_in_place() const { return copy.slot == kNoSlot; }
+  void touch(std::uint64_t tick) { last_use.store(tick, std::memory_order_relaxed); }
+
   std::atomic<std::uint64_t> last_use; ///< in ticks
   AddressRange range;                  ///< less than a whole page at the ends of adopted memory
   Copy copy;
-  std::uint32_t pins;  ///< by operators, which count against the budget
-  std::uint32_t holds; ///< by a thread that only needs the page to keep still
-  std::uint32_t anchors;
   Exposure exposure;
   bool is_adopted;
   MemoryKind kind;   ///< if adopted
@@ -63,17 +79,13 @@ struct Page {
   bool is_inherited; ///< shared with a forked child
   bool is_shared;    ///< see `SharedPages`
 
-  [[nodiscard]] bool is(PageState wanted) const {
-    return state.load(std::memory_order_relaxed) == wanted;
-  }
-  [[nodiscard]] bool is_claimed() const { return pins != 0 || holds != 0 || anchors != 0; }
-  [[nodiscard]] bool in_transit() const {
-    return is(PageState::kLeaving) || is(PageState::kArriving) || is(PageState::kTrimming);
-  }
-  /// Whether, once spilled, it comes back by being faulted in where it is.
-  [[nodiscard]] bool returns_in_place() const { return copy.slot == kNoSlot; }
-  void touch(std::uint64_t tick) { last_use.store(tick, std::memory_order_relaxed); }
-  void reset(AddressRange new_range, PageState new_state);
+private:
+  friend class BlockTable;
+  /// By reason, with those that lock it together.
+  using Counts = std::array<std::uint32_t, static_cast<int>(Lease::kWorkspace) + 1>;
+
+  std::atomic<PageState> state_;
+  Counts leases_;
 };
 
 inline bool any_is_damaged(std::span<Page* const> pages) {
@@ -87,12 +99,10 @@ struct Block {
   Address storage = 0; ///< as the framework knows it: before `range` begins, if adopted
   History::Trail trail{};
   LeakWatch::Tag tag{};
-  std::uint32_t pins = 0;
-  std::uint32_t holds = 0;
-  std::vector<AddressRange> moorings{}; ///< the parts that native code is using for now
-  std::vector<AddressRange> locks{};    ///< the parts that stay, since their addresses have left
+  /// Only `BlockTable` writes these two.
+  std::array<std::uint32_t, static_cast<int>(Lease::kForLife) + 1> leases{};
+  std::vector<std::pair<AddressRange, Lease>> locks{};
   StreamId stream_id = kNoStream;
-  Anchor anchor = Anchor::kNone;
   /// Adopted, but shared or being handed back: there only to keep others from adopting it.
   bool is_off_limits = false;
   bool is_whole = false; ///< in `Zone::kWhole`
@@ -105,9 +115,23 @@ struct Block {
   std::unique_ptr<Page[]> adopted_pages{}; // NOLINT(modernize-avoid-c-arrays)
 
   [[nodiscard]] bool is_slab() const { return requested == 0; }
+  [[nodiscard]] std::uint32_t count(Lease reason) const { return leases[static_cast<int>(reason)]; }
+  [[nodiscard]] bool has(Lease reason) const { return count(reason) != 0; }
+  [[nodiscard]] bool may_move() const { return leases == decltype(leases){}; }
 };
 
-/// Every block and page, by address.
+/// The size of all the pages that are in each condition.
+struct PageCounts {
+  Bytes spilled = 0;
+  Bytes dropped = 0;
+  Bytes adopted = 0;
+  Bytes operands = 0; ///< under `Lease::kOperator`
+  Bytes locked = 0;
+
+  friend bool operator==(const PageCounts&, const PageCounts&) = default;
+};
+
+/// Every block and page, by address. It alone changes a page's state or its leases.
 class BlockTable {
 public:
   using Blocks = std::map<Address, Block>;
@@ -123,6 +147,30 @@ public:
     tick_.store(tick() + 1, std::memory_order_relaxed);
     return tick();
   }
+
+  [[nodiscard]] const PageCounts& counts() const { return counts_; }
+
+  /// The one transition. docs/architecture.md has a diagram of those that are legal.
+  void set_state(Page& page, PageState state);
+
+  /// The same for a page whose bytes are gone, which also forgets what was known of those.
+  void renew(Page& page, AddressRange range, PageState state);
+
+  /// Keeps the pages under `span` from moving. They nest. Returns what that adds to the counts.
+  Bytes lease(Block& block, AddressRange span, Lease reason);
+
+  /// It is then no workspace.
+  void lock_for_life(Block& block);
+
+  /// A lock that has gone already is passed over.
+  void release(Block& block, AddressRange span, Lease reason);
+
+  /// Those for `reason`, or else all, as for a block that is going.
+  void release_locks(Block& block, std::optional<Lease> reason = std::nullopt);
+
+  /// Ends the process unless the counts are those of the blocks. Returns the size of the resident
+  /// pages, or nothing while any is in transit.
+  [[nodiscard]] std::optional<Bytes> check() const;
 
   /// Notes an declared access.
   void use(Page& page);
@@ -146,6 +194,17 @@ public:
     return block != nullptr && !block->is_off_limits ? block : nullptr;
   }
 
+  /// The one at `address`, unless it is a slab or adopted.
+  [[nodiscard]] Block* find_own(Address address) {
+    Block* const block = find(AddressRange::sized(address, 1));
+    return block != nullptr && !block->is_slab() && !block->adopted_pages ? block : nullptr;
+  }
+
+  [[nodiscard]] std::vector<Page*> pages_under(const Block& block, AddressRange span) const;
+
+  /// Whether every page under `span` is.
+  [[nodiscard]] bool is_shared(const Block& block, AddressRange span) const;
+
   /// Calls `visit` on each page under the part of `block` that lies in `span`.
   template <class Visit>
   void for_pages(const Block& block, AddressRange span, Visit visit) const {
@@ -166,6 +225,9 @@ public:
   }
 
 private:
+  Bytes count_leases(Block& block, AddressRange span, Lease reason, bool adds);
+
+  PageCounts counts_;
   FlatTable<Page, kPageSize> pages_;
   Blocks blocks_; ///< by end
   std::uint64_t serial_ = 0;

@@ -12,7 +12,8 @@ namespace {
 constexpr std::uint64_t kSuspectPasses = kPassesInLeak + kPassesToStale;
 
 bool has_leaked(const LeakWatch::Site& site) {
-  return !site.is_bulk && site.live_count.most_passes() >= kSuspectPasses && !site.live_count.is_bounded();
+  return !site.is_bulk && site.live_count.most_passes() >= kSuspectPasses &&
+         !site.live_count.is_bounded();
 }
 
 bool is_leaking(const LeakWatch::Site& site) {

@@ -1,13 +1,10 @@
 #pragma once
 
+#include "base/mutex.hpp"
+#include "core/recomputation.hpp"
 #include "heap/heap.hpp"
-#include "recompute/recipe_graph.hpp"
 #include "policy/spill_price.hpp"
 #include "trace/recorder.hpp"
-
-#include <chrono>
-#include <condition_variable>
-#include <mutex>
 
 namespace elbowroom {
 
@@ -35,33 +32,34 @@ struct Statistics {
   std::chrono::nanoseconds recomputing{};
 };
 
-using Lock = std::unique_lock<std::mutex>;
-
-class Unlocked {
-public:
-  explicit Unlocked(Lock& lock) : lock_(lock) { lock_.unlock(); }
-  Unlocked(const Unlocked&) = delete;
-  Unlocked& operator=(const Unlocked&) = delete;
-  ~Unlocked() { lock_.lock(); }
-
-private:
-  Lock& lock_;
-};
-
 /// The state that an arena's parts share, under its one lock.
 ///
 /// Whenever the lock is free, `heap.cache().held()` is at most `limit`, unless the limit has just
 /// been lowered. No thread that holds the lock waits for I/O or for the host language.
+/// It does wait for a device's queued work, before a page is unmapped.
 struct Ledger {
-  Ledger(PageBackend& pages, Bytes address_space)
-      : backend(pages), heap(pages, address_space), table(heap.addresses()) {}
+  Ledger(Device& its_device, PageBackend& pages, SpillTier* its_tier, Bytes address_space)
+      : mutex(its_device.traits.rank), device(its_device), backend(pages), tier(its_tier),
+        heap(pages, address_space), table(heap.addresses()),
+        slab_zone(device.traits.is_addressable ? heap.addresses(Zone::kSlabs) : AddressRange{}) {}
 
+  [[nodiscard]] const PageCounts& counts() const { return table.counts(); }
   [[nodiscard]] Bytes in_use() const { return heap.cache().in_use(); }
   [[nodiscard]] Bytes room() const { return limit - std::min(limit, in_use()); }
-  [[nodiscard]] Bytes live() const { return large_live + heap.slabs().taken(); }
+  [[nodiscard]] Bytes live() const { return large_live + counts().adopted + heap.slabs().taken(); }
 
   /// What can never be spilled, whichever operator is running.
-  [[nodiscard]] Bytes immovable() const { return totals.lent + beyond(anchored, made); }
+  [[nodiscard]] Bytes immovable() const { return totals.lent + beyond(counts().locked, made); }
+
+  /// These two need no lock.
+  [[nodiscard]] bool is_in_large_block(Address address) const {
+    return heap.addresses().contains(address) && !slab_zone.contains(address);
+  }
+  bool touch_if_resident(Address block) const {
+    Page& page = table.page(block);
+    page.touch(table.tick());
+    return page.is(PageState::kResident);
+  }
 
   void note_peaks() {
     totals.peak_live = std::max(totals.peak_live, live());
@@ -75,49 +73,68 @@ struct Ledger {
   /// left out, since the trace has no blocks for it.
   void note_pages() {
     if (recorder != nullptr) [[unlikely]]
-      recorder->note_pages(device, beyond(heap.cache().held(), totals.lent),
-                           totals.on_disk + totals.dropped);
+      recorder->note_pages(trace_id, beyond(heap.cache().held(), totals.lent),
+                           counts().spilled + counts().dropped);
   }
 
-  std::mutex mutex;
+  Mutex mutex;
   /// Signalled when a transfer ends, or room is made.
-  std::condition_variable changed;
+  Condition changed;
+  Device& device;
   PageBackend& backend;
+  SpillTier* const tier; ///< null when spilling is off
   Heap heap;
   BlockTable table;
+  const AddressRange slab_zone;
   History history;
   LeakWatch leaks;
-  RecipeGraph recipes;
   SpillPrice spill_price;
-  /// Whether operators are being recorded in `recipes`.
+  std::unique_ptr<Recomputation> recomputation = std::make_unique<Recomputation>();
+  /// Whether operators' recipes are being recorded, and whether they ever may be again.
   bool keeps_recipes = false;
+  bool may_keep_recipes = true;
   trace::Recorder* recorder = nullptr;
-  trace::DeviceId device = trace::Recorder::kHost;
-  /// Null on the host, where an operator's work is done when it returns.
-  WorkOrder* order = nullptr;
-  /// Whether kernels that nobody declared may be using any page. Never on the host.
+  trace::DeviceId trace_id = trace::Recorder::kHost;
+  /// Whether queued work that nobody declared may be using any page.
   bool is_conservative = false;
-  /// A clause. Empty if that holds only until the next operator.
-  std::string why_untracked;
-  /// Above zero while a graph is captured.
+  /// Whether native code may take any block's address without a word, and give it to a system call.
+  /// Nothing is then dropped, and a page is shared from its first eviction on.
+  bool hides_pointers = false;
+  /// See `ArenaSettings::leases_always`.
+  bool leases_always = false;
+  /// While above zero nothing may move, as when a graph is captured.
   int freezes = 0;
   Bytes limit = 0;
-  Bytes large_live = 0;
-  /// On the host: native code may take any block's address without a word, and give it to a system
-  /// call. Nothing is then dropped, and a page is shared from its first eviction on.
-  bool hides_pointers = false;
-  /// See `ArenaSettings::pins_always`.
-  bool pins_always = false;
+  Bytes large_live = 0; ///< but for what is adopted
+  Bytes made = 0;       ///< blocks that running operators have made and still hold
   /// What page faults have brought back, in all, and the processor time that went to undoing it.
   Bytes faulted_in = 0;
   std::chrono::nanoseconds sweeping{};
   /// Where the last large block was made.
   const SourceLine* last_line = nullptr;
-  Bytes pinned = 0;   ///< pages
-  Bytes made = 0;     ///< blocks that running operators have made and still hold
-  Bytes anchored = 0; ///< pages
   Bytes recent_peak_reserved = 0;
+  /// Those that are neither worked out from the above, nor in `counts`.
   Statistics totals;
+};
+
+/// `Lease::kStill`, for a scope. Made and destroyed under the lock.
+class ScopedLease {
+public:
+  ScopedLease(Ledger& ledger, Block& block, AddressRange span)
+      : ledger_(ledger), block_(block), span_(span) {
+    ledger_.table.lease(block_, span_, Lease::kStill);
+  }
+  ScopedLease(const ScopedLease&) = delete;
+  ScopedLease& operator=(const ScopedLease&) = delete;
+  ~ScopedLease() {
+    ledger_.table.release(block_, span_, Lease::kStill);
+    ledger_.changed.notify_all();
+  }
+
+private:
+  Ledger& ledger_;
+  Block& block_;
+  AddressRange span_;
 };
 
 } // namespace elbowroom

@@ -1,7 +1,5 @@
 #include "core/mover.hpp"
 
-#include "host/shared_pages.hpp"
-
 #include <algorithm>
 #include <cstdio>
 
@@ -35,7 +33,7 @@ trace::Transfer event_for(trace::DeviceId device, std::span<const Transfer> tran
 void Mover::carry(Lock& lock, const Run& run, std::span<Transfer> transfers, PageState state,
                   const Step& step) {
   for (std::size_t index = 0; index < run.size(); ++index) {
-    run[index]->state = state;
+    ledger_.table.set_state(*run[index], state);
     transfers[index].is_contested =
         ledger_.is_conservative || run[index]->exposure != Exposure::kNone;
   }
@@ -52,7 +50,7 @@ void Mover::carry(Lock& lock, const Run& run, std::span<Transfer> transfers, Pag
   }
   if (ledger_.recorder != nullptr)
     ledger_.recorder->write(
-        event_for(ledger_.device, transfers, state, std::chrono::steady_clock::now() - start));
+        event_for(ledger_.trace_id, transfers, state, std::chrono::steady_clock::now() - start));
   lock.lock();
   --transfers_;
   Bytes traffic = 0;
@@ -69,7 +67,7 @@ void Mover::carry(Lock& lock, const Run& run, std::span<Transfer> transfers, Pag
 }
 
 void Mover::become_resident(Page& page) {
-  page.state = PageState::kResident;
+  ledger_.table.set_state(page, PageState::kResident);
   if (ledger_.heap.addresses(Zone::kSlabs).contains(page.range.begin))
     ledger_.heap.slabs().reopen(page.range.begin);
 }
@@ -80,10 +78,10 @@ bool Mover::evict(Lock& lock, const Run& run) {
     transfers.push_back(transfer_of(*page));
     transfers.back().is_to_share = ledger_.hides_pointers;
     // A page that others may be reading must not become inaccessible, as it would to be moved.
-    // On a GPU none may be.
+    // Where no fault is caught, none may be.
     if ((page->exposure == Exposure::kNone && !page->is_inherited && !page->is_shared &&
          !ledger_.hides_pointers) ||
-        ledger_.order != nullptr)
+        !ledger_.device.traits.is_addressable)
       transfers.back().frame = ledger_.heap.cache().take_staging().value_or(0);
   }
   leaving_ += size_of(run);
@@ -108,14 +106,11 @@ void Mover::finish_eviction(Page& page, const Transfer& transfer) {
     cache.return_staging(transfer.frame);
 
   if (page.kind == MemoryKind::kOffLimits) {
-    page.state = PageState::kOffLimits;
+    ledger_.table.set_state(page, PageState::kOffLimits);
     cache.count_departure(page.range.size());
-    ledger_.totals.adopted -= page.range.size();
-    ledger_.large_live -= page.range.size();
   } else if (transfer.done) {
-    page.state = PageState::kSpilled;
+    ledger_.table.set_state(page, PageState::kSpilled);
     page.is_inherited = false;
-    ledger_.totals.on_disk += page.range.size();
     if (!transfer.frame_is_backed)
       cache.count_departure(page.range.size());
   } else {
@@ -157,58 +152,39 @@ void Mover::finish_restore(Page& page, const Transfer& transfer) {
   ledger_.totals.restored += transfer.traffic;
   if (!transfer.done) {
     cache.keep(transfer.frame);
-    page.state = PageState::kSpilled;
+    ledger_.table.set_state(page, PageState::kSpilled);
     return;
   }
   if (transfer.frame != 0) {
     cache.return_staging(transfer.frame);
     cache.count_departure(kPageSize - page.range.size());
   }
-  ledger_.totals.on_disk -= page.range.size();
   become_resident(page);
 }
 
-bool Mover::drop_faulted_in(Lock& lock, Page& page) {
-  Transfer transfer = transfer_of(page);
-  carry(lock, {&page}, {&transfer, 1}, PageState::kTrimming,
-        [&](auto pages) { tier_->drop_faulted_in(pages.front()); });
-  ledger_.totals.spilled += transfer.traffic;
-  page.state = PageState::kSpilled;
-  return transfer.done;
-}
-
-bool Mover::share(Lock& lock, Page& page) {
+bool Mover::rework(Lock& lock, Page& page, const std::function<void(Transfer&)>& step) {
   const bool is_resident = page.is(PageState::kResident);
   Transfer transfer = transfer_of(page);
-  carry(lock, {&page}, {&transfer, 1}, PageState::kTrimming,
-        [&](auto pages) { tier_->share(pages.front(), is_resident); });
-  if (!is_resident) {
-    page.state = PageState::kSpilled;
-    return page.is_shared;
-  }
-  // It stays, as after an eviction that has failed.
-  transfer.done = false;
-  finish_eviction(page, transfer);
-  return page.is_shared || page.is(PageState::kOffLimits);
+  carry(lock, {&page}, {&transfer, 1}, is_resident ? PageState::kLeaving : PageState::kReworking,
+        [&](auto pages) { step(pages.front()); });
+  const bool is_done = std::exchange(transfer.done, false);
+  // A resident one stays, as after an eviction that has failed.
+  if (is_resident)
+    finish_eviction(page, transfer);
+  else
+    ledger_.table.set_state(page, PageState::kSpilled);
+  return is_done;
 }
 
 void Mover::vacate(Page& page) {
+  ELBOWROOM_ASSERT(!page.in_transit());
   PageCache& cache = ledger_.heap.cache();
-  if (page.is_shared) {
-    if (ledger_.heap.addresses(Zone::kShared).contains(page.range.begin))
-      tier_->shared()->retire(page.range.begin, std::max(ledger_.limit / 2, kLeastRetired));
-    else
-      tier_->shared()->release(page.range.begin);
-    if (page.is(PageState::kSpilled))
-      ledger_.totals.on_disk -= kPageSize;
-    else
+  if (page.is_shared || page.is(PageState::kSpilled)) {
+    tier_->unmap(transfer_of(page), std::max(ledger_.limit / 2, kLeastRetired));
+    if (page.is(PageState::kResident))
       cache.count_departure(kPageSize);
-  } else if (page.is(PageState::kSpilled)) {
-    tier_->unmap(page.range);
-    ledger_.totals.on_disk -= kPageSize;
   } else if (page.is(PageState::kDropped)) {
     ledger_.backend.release(page.range);
-    ledger_.totals.dropped -= kPageSize;
   } else if (page.is_inherited) {
     // Writing to it would copy it in small pieces. A new page is cheaper, and stays huge.
     ledger_.backend.release(page.range);
@@ -217,7 +193,8 @@ void Mover::vacate(Page& page) {
     cache.keep(page.range.begin);
   }
   discard_copy(page);
-  page.reset({}, PageState::kUnused);
+  ledger_.table.set_state(page, PageState::kUnused);
+  ledger_.table.renew(page, {}, PageState::kUnused);
 }
 
 void Mover::discard_copy(Page& page) {
@@ -225,30 +202,25 @@ void Mover::discard_copy(Page& page) {
     tier_->discard(std::exchange(page.copy, {}).slot);
 }
 
-void Mover::hand_back(Lock& lock, Page& page, bool keeps_bytes) {
-  const Bytes size = page.range.size();
+void Mover::hand_back(Lock& lock, Page& page, const std::function<void(Transfer&)>& step) {
   if (page.is(PageState::kUnused) || page.is(PageState::kOffLimits))
     return;
-  ledger_.totals.adopted -= size;
-  ledger_.large_live -= size;
   const bool is_resident = page.is(PageState::kResident);
   if (is_resident) {
-    ledger_.heap.cache().count_departure(size);
+    ledger_.heap.cache().count_departure(page.range.size());
     discard_copy(page);
-  } else {
-    ledger_.totals.on_disk -= size;
   }
   if (!is_resident || page.is_shared) {
     Transfer transfer = transfer_of(page);
-    carry(lock, {&page}, {&transfer, 1}, PageState::kArriving,
-          [&](auto pages) { tier_->hand_back(pages.front(), keeps_bytes); });
+    carry(lock, {&page}, {&transfer, 1}, is_resident ? PageState::kLeaving : PageState::kArriving,
+          [&](auto pages) { step(pages.front()); });
     ledger_.totals.restored += transfer.traffic;
   }
-  page.reset(page.range, PageState::kUnused);
+  ledger_.table.renew(page, page.range, PageState::kUnused);
 }
 
 bool Mover::discard_spare_copies() {
-  bool found = tier_->shared() != nullptr && tier_->shared()->trim();
+  bool found = tier_->free_spare_space();
   ledger_.table.for_all([&](Page& page, const Block& /*block*/) {
     if (page.is(PageState::kResident) && page.copy.slot != kNoSlot) {
       discard_copy(page);

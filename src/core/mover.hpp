@@ -15,26 +15,23 @@ using Run = std::vector<Page*>;
 /// for the length of the transfer.
 class Mover {
 public:
-  Mover(Ledger& ledger, SpillTier* tier) : ledger_(ledger), tier_(tier) {}
+  explicit Mover(Ledger& ledger) : ledger_(ledger), tier_(ledger.tier) {}
 
-  /// The pages are resident and not pinned. False if any has stayed.
+  /// The pages are resident and may move. False if any has stayed.
   bool evict(Lock& lock, const Run& run);
 
   /// The pages are spilled, and there is room for as many whole pages. False if any has stayed.
   bool restore(Lock& lock, const Run& run);
 
-  /// The page is spilled.
-  [[nodiscard]] bool drop_faulted_in(Lock& lock, Page& page);
-
-  /// The page is resident or spilled, and no system call is using it. It stays which it is. False
-  /// if it may still be protected or replaced later.
-  [[nodiscard]] bool share(Lock& lock, Page& page);
+  /// Has its tier do something to a page that is resident or spilled, and stays which it is, unless
+  /// it turns out to be off limits. Returns `Transfer::done`.
+  bool rework(Lock& lock, Page& page, const std::function<void(Transfer&)>& step);
 
   /// Lets go of an idle page that no block touches any more.
   void vacate(Page& page);
 
-  /// Hands an idle adopted page back to its owner.
-  void hand_back(Lock& lock, Page& page, bool keeps_bytes);
+  /// Hands an idle adopted page back to its owner, by `step` if its tier has a part in it.
+  void hand_back(Lock& lock, Page& page, const std::function<void(Transfer&)>& step);
 
   /// The page is not spilled.
   void discard_copy(Page& page);
@@ -42,7 +39,6 @@ public:
   /// Frees the slots of pages that are resident too. False if there were none.
   bool discard_spare_copies();
 
-  [[nodiscard]] SpillTier* tier() const { return tier_; }
   [[nodiscard]] Bytes leaving() const { return leaving_; }
   [[nodiscard]] bool is_idle() const { return transfers_ == 0; }
 

@@ -1,7 +1,7 @@
 #include "core/pager.hpp"
 
-#include "os/background_thread.hpp"
 #include "base/sizes.hpp"
+#include "os/background_thread.hpp"
 
 #include <algorithm>
 
@@ -29,11 +29,9 @@ bool continues(const Run& run, const Page* page) {
 
 } // namespace
 
-Pager::Pager(Ledger& ledger, SpillTier* tier, int threads, Notify notify,
-             Dropper::Settings dropping)
-    : ledger_(ledger), mover_(ledger, tier), dropper_(ledger, mover_, std::move(dropping)),
-      planner_(ledger.table, ledger.history), notify_(std::move(notify)),
-      thread_count_(static_cast<std::size_t>(threads)) {}
+Pager::Pager(Ledger& ledger, int threads, Notify notify)
+    : ledger_(ledger), mover_(ledger), planner_(ledger.table, ledger.history),
+      notify_(std::move(notify)), thread_count_(static_cast<std::size_t>(threads)) {}
 
 Pager::~Pager() {
   {
@@ -58,7 +56,7 @@ void Pager::leave(Lock& lock) {
 /// capture begins, which may need its turn or the GIL before it can end.
 template <class Done>
 bool Pager::stall_until(Lock& lock, Done done) {
-  if (mover_.tier() == nullptr) {
+  if (ledger_.tier == nullptr) {
     while (!done())
       if (!drop_for_room(lock))
         return false;
@@ -84,18 +82,18 @@ bool Pager::stall_until(Lock& lock, Done done) {
 }
 
 bool Pager::drop_for_room(Lock& lock) {
-  if (is_paused() || !dropper_.drop_cheapest(lock))
+  if (is_paused() || !ledger_.recomputation->drop_cheapest(lock))
     return false;
   if (!has_spilled_ && !std::exchange(has_dropped_, true))
     notify_("the budget of " + format_size(ledger_.limit) + " is full; recomputing tensors");
   return true;
 }
 
-bool Pager::make_room(Lock& lock, Bytes size) {
+bool Pager::make_room(Lock& lock, Bytes size, Bytes leased_part) {
   const auto fits = [&] { return ledger_.in_use() + size <= ledger_.limit; };
   if (fits())
     return true;
-  if (ledger_.pinned + ledger_.totals.lent + size > ledger_.limit)
+  if (ledger_.counts().operands + ledger_.totals.lent + size - leased_part > ledger_.limit)
     return false;
   wanted_room_ += size;
   const bool made = stall_until(lock, fits);
@@ -104,7 +102,7 @@ bool Pager::make_room(Lock& lock, Bytes size) {
 }
 
 bool Pager::bring_in(Lock& lock, std::span<Page* const> pages) {
-  // A pinned page that is resident stays so, so the list only ever shortens. One that is dropped
+  // A leased page that is resident stays so, so the list only ever shortens. One that is dropped
   // was racing with a writer, and is left to a fault.
   const auto is_settled = [&] {
     while (!pages.empty() &&
@@ -132,7 +130,7 @@ bool Pager::bring_in_and_settle(Lock& lock, std::span<Page* const> pages) {
 void Pager::evict_everything(Lock& lock) {
   const Bytes everything = ledger_.limit;
   wanted_room_ += everything;
-  (void)stall_until(lock, [&] { return ledger_.in_use() <= ledger_.pinned; });
+  (void)stall_until(lock, [&] { return ledger_.in_use() <= ledger_.counts().operands; });
   wanted_room_ -= everything;
 }
 
@@ -164,7 +162,8 @@ std::optional<Pager::Job> Pager::demanded_job() {
 
 std::optional<Pager::Job> Pager::planned_job() {
   const auto now = Clock::now();
-  // Among untracked kernels a transfer holds the program up, so one that may not be needed is not made.
+  // In conservative mode a transfer holds the program up, so one that may not be needed is not
+  // made.
   if (is_paused() || now >= plan_until_ || ledger_.is_conservative)
     return std::nullopt;
   if (!planner_.is_current() && now >= next_plan_)
@@ -188,7 +187,7 @@ std::optional<Pager::Job> Pager::take_run(Planner::Tasks& tasks, PageState state
   for (; !tasks.empty() && run.size() * kPageSize < std::min(most, kLongestRun);
        tasks.pop_front()) {
     Page& page = *tasks.front().page;
-    const bool may_move = page.is(state) && !page.is_claimed() && !page.is_damaged &&
+    const bool may_move = page.is(state) && page.may_move() && !page.is_damaged &&
                           (inside_ > 0 || !is_delicate(page));
     if (!run.empty() && (!may_move || !continues(run, &page)))
       break;
@@ -209,26 +208,27 @@ bool Pager::is_delicate(const Page& page) const {
 
 void Pager::replan() {
   const auto start = Clock::now();
-  planner_.replan(beyond(ledger_.limit, ledger_.immovable()), ledger_.pinned, ledger_.made);
+  planner_.replan(beyond(ledger_.limit, ledger_.immovable()), ledger_.counts().operands,
+                  ledger_.made);
   next_plan_ = start + std::max<Clock::duration>((Clock::now() - start) * kPlanningShare,
                                                  kLeastPlanInterval);
 }
 
 void Pager::perform(Lock& lock, const Job& job) {
   plan_until_ = Clock::now() + kPlanningLingers;
-  if (job.is_eviction && dropper_.drop_instead_of_spilling(lock, *job.run.front()))
+  if (job.is_eviction && ledger_.recomputation->drop_instead_of_spilling(lock, *job.run.front()))
     return;
   const int delicate =
       std::any_of(job.run.begin(), job.run.end(), [&](Page* page) { return is_delicate(*page); });
   delicate_jobs_ += delicate;
-  if (delicate != 0 && ledger_.order != nullptr)
-    ledger_.order->note_unknown_work();
+  if (delicate != 0)
+    ledger_.device.note_unknown_work();
   const bool done = job.is_eviction ? mover_.evict(lock, job.run) : mover_.restore(lock, job.run);
   delicate_jobs_ -= delicate;
 
   report_spilling();
-  if (has_spilled_ && !ledger_.why_untracked.empty() && !std::exchange(has_named_untracked_, true))
-    notify_("the GPU waits for each spill, since " + ledger_.why_untracked);
+  if (has_spilled_)
+    ledger_.device.on_spill();
   if (any_is_damaged(job.run))
     return report_damage();
   if (done || (job.is_eviction && mover_.discard_spare_copies()))
@@ -238,7 +238,7 @@ void Pager::perform(Lock& lock, const Job& job) {
 }
 
 void Pager::report_trouble() {
-  if (const std::string trouble = mover_.tier()->trouble();
+  if (const std::string trouble = ledger_.tier->trouble();
       !trouble.empty() && !std::exchange(has_warned_, true))
     notify_(trouble + "; nothing is lost");
 }
@@ -247,13 +247,13 @@ void Pager::report_damage() {
   if (!std::exchange(has_named_damage_, true))
     notify_(
         "part of the spill file does not read as it was written, so check the disk (spilling to " +
-        mover_.tier()->location() + "). Using a tensor that lay there is an error");
+        ledger_.tier->location() + "). Using a tensor that lay there is an error");
 }
 
 void Pager::report_spilling() {
-  if (ledger_.totals.on_disk > 0 && !std::exchange(has_spilled_, true))
+  if (ledger_.counts().spilled > 0 && !std::exchange(has_spilled_, true))
     notify_("the budget of " + format_size(ledger_.limit) + " is full; spilling to " +
-            mover_.tier()->location());
+            ledger_.tier->location());
 }
 
 void Pager::nudge() {
@@ -303,7 +303,7 @@ void Pager::work() {
       has_work_.notify_one();
       perform(lock, *job);
     } else if (!planner_.is_current() && Clock::now() < next_plan_) {
-      has_work_.wait_until(lock, next_plan_);
+      has_work_.wait_for(lock, next_plan_ - Clock::now());
     } else {
       has_work_.wait(lock);
     }

@@ -1,7 +1,8 @@
 #pragma once
 
+#include "base/mutex.hpp"
+#include "core/mover.hpp"
 #include "core/planner.hpp"
-#include "recompute/dropper.hpp"
 
 #include <thread>
 
@@ -18,7 +19,7 @@ class Pager {
 public:
   using Notify = std::function<void(const std::string&)>;
 
-  Pager(Ledger& ledger, SpillTier* tier, int threads, Notify notify, Dropper::Settings dropping);
+  Pager(Ledger& ledger, int threads, Notify notify);
   Pager(const Pager&) = delete;
   Pager& operator=(const Pager&) = delete;
 
@@ -31,13 +32,14 @@ public:
   [[nodiscard]] bool has_one_thread_inside() const { return inside_ == 1; }
 
   /// Evicts until `size` more fits under the limit. False if it cannot. Between `enter` and
-  /// `leave`, as are the next three.
-  [[nodiscard]] bool make_room(Lock& lock, Bytes size);
+  /// `leave`, as are the next three. `leased_part` of it is among the operands already.
+  [[nodiscard]] bool make_room(Lock& lock, Bytes size, Bytes leased_part = 0);
 
-  /// Makes pinned pages resident. False if it cannot.
+  /// Makes an operator's pages resident. False if it cannot.
   [[nodiscard]] bool bring_in(Lock& lock, std::span<Page* const> pages);
 
-  /// The same for pages that are only held, which another thread may begin to share meanwhile.
+  /// The same for pages that are only kept still, which another thread may begin to share
+  /// meanwhile.
   [[nodiscard]] bool bring_in_and_settle(Lock& lock, std::span<Page* const> pages);
 
   void evict_everything(Lock& lock);
@@ -62,7 +64,6 @@ public:
   [[nodiscard]] bool is_paused() const { return pauses_ > 0; }
 
   Mover& mover() { return mover_; }
-  Dropper& dropper() { return dropper_; }
   Planner& planner() { return planner_; }
 
 private:
@@ -87,12 +88,11 @@ private:
 
   Ledger& ledger_;
   Mover mover_;
-  Dropper dropper_;
   Planner planner_;
   Notify notify_;
   std::size_t thread_count_;
   std::vector<std::thread> threads_;
-  std::condition_variable has_work_;
+  Condition has_work_;
 
   std::vector<std::span<Page* const>*> wanted_pages_;
   Bytes wanted_room_ = 0;
@@ -105,10 +105,23 @@ private:
   bool cannot_read_ = false;
   bool has_spilled_ = false;
   bool has_dropped_ = false;
-  bool has_named_untracked_ = false;
   bool has_warned_ = false;
   bool has_named_damage_ = false;
   bool stopping_ = false;
+};
+
+/// An arena's lock, for a thread that is away from the program's own code meanwhile.
+class LockedScope {
+public:
+  LockedScope(Ledger& ledger, Pager& pager) : lock(ledger.mutex), pager_(pager) { pager_.enter(); }
+  LockedScope(const LockedScope&) = delete;
+  LockedScope& operator=(const LockedScope&) = delete;
+  ~LockedScope() { pager_.leave(lock); }
+
+  Lock lock;
+
+private:
+  Pager& pager_;
 };
 
 } // namespace elbowroom

@@ -34,7 +34,7 @@ std::vector<Planner::Candidate> Planner::survey() const {
   const Block* surveyed = nullptr;
   std::optional<History::Expectation> expected;
   table_.for_all([&](Page& page, const Block& block) {
-    if (page.is_claimed() || page.is(PageState::kUnused) || page.is(PageState::kOffLimits) ||
+    if (!page.may_move() || page.is(PageState::kUnused) || page.is(PageState::kOffLimits) ||
         page.is(PageState::kDropped))
       return;
     if (std::exchange(surveyed, &block) != &block)
@@ -59,21 +59,21 @@ std::vector<Planner::Candidate> Planner::survey() const {
   return candidates;
 }
 
-void Planner::look_ahead(Outlook& outlook, Bytes pinned, Bytes made) const {
+void Planner::look_ahead(Outlook& outlook, Bytes leased, Bytes made) const {
   const History::Time horizon = std::min(history_.period(), kLongestHorizon);
   if (horizon == 0) {
     const Bytes growth =
         std::clamp(static_cast<Bytes>(recent_growth_), outlook.limit / 8, outlook.limit / 2);
-    outlook.steps.push_back({pinned + growth - std::min(growth, made), 0});
+    outlook.steps.push_back({leased + growth - std::min(growth, made), 0});
     return;
   }
   const double scale = std::clamp(history_.scale(), 0.25, 4.0);
   // Step 0 is the operator that is running. If none is, it is empty: its blocks are pages by now.
   outlook.steps.push_back({0, 0});
-  for (History::Time ahead = pinned != 0 ? 0 : 1; ahead < horizon; ++ahead) {
+  for (History::Time ahead = leased != 0 ? 0 : 1; ahead < horizon; ++ahead) {
     const History::Step& step = history_.forecast(ahead);
     outlook.steps.resize(ahead + 1);
-    outlook.steps.back() = {std::max(scaled(step.need, scale), ahead == 0 ? pinned : 0),
+    outlook.steps.back() = {std::max(scaled(step.need, scale), ahead == 0 ? leased : 0),
                             step.accesses.size()};
     for (const History::Access& access : step.accesses)
       outlook.holds.push_back(
@@ -81,7 +81,7 @@ void Planner::look_ahead(Outlook& outlook, Bytes pinned, Bytes made) const {
   }
 }
 
-void Planner::replan(Bytes limit, Bytes pinned, Bytes made) {
+void Planner::replan(Bytes limit, Bytes leased, Bytes made) {
   clear();
   planned_at_ = table_.tick();
   has_expired_ = false;
@@ -97,7 +97,7 @@ void Planner::replan(Bytes limit, Bytes pinned, Bytes made) {
     const Page& page = *candidate.page;
     outlook.pages.push_back({page.range.size(), candidate.distance, is_or_will_be_resident(page)});
   }
-  look_ahead(outlook, pinned, made);
+  look_ahead(outlook, leased, made);
 
   const Plan plan = make_plan(outlook);
   for (const Move& move : plan.evictions)
@@ -123,7 +123,7 @@ void Planner::clear() {
 Planner::Tasks& Planner::pruned(Tasks& tasks, PageState state) const {
   while (!tasks.empty()) {
     const Page& page = *tasks.front().page;
-    if (page.is(state) && !page.is_claimed() &&
+    if (page.is(state) && page.may_move() &&
         page.last_use.load(std::memory_order_relaxed) <= planned_at_)
       break;
     tasks.pop_front();

@@ -25,8 +25,8 @@ public:
   /// `growth` is the most that an operator held beyond its operands.
   void observe_operator(Bytes growth);
 
-  /// `pinned` is what running operators hold, and `made` the part of it that is not their operands.
-  void replan(Bytes limit, Bytes pinned, Bytes made);
+  /// `leased` is what running operators hold, and `made` the part of it that is not their operands.
+  void replan(Bytes limit, Bytes leased, Bytes made);
 
   /// For when pages are about to be destroyed.
   void clear();
@@ -41,7 +41,7 @@ public:
   Tasks& evictions() { return pruned(evictions_, PageState::kResident); }
   Tasks& restores() { return pruned(restores_, PageState::kSpilled); }
 
-  /// Every resident page that is not pinned, needed last first.
+  /// Every resident page that is not leased, needed last first.
   Tasks& victims() { return pruned(victims_, PageState::kResident); }
 
 private:
@@ -52,7 +52,7 @@ private:
   };
 
   [[nodiscard]] std::vector<Candidate> survey() const;
-  void look_ahead(Outlook& outlook, Bytes pinned, Bytes made) const;
+  void look_ahead(Outlook& outlook, Bytes leased, Bytes made) const;
   Tasks& pruned(Tasks& tasks, PageState state) const;
 
   const BlockTable& table_;

@@ -17,7 +17,7 @@ std::string size_row(const std::string& label, Bytes size) {
 std::string Shortage::headline(const std::string& subject) const {
   const std::string limit =
       (budget_follows_machine ? (gpu.empty() ? "the machine" : gpu) + " can spare "
-       : gpu.empty()         ? "the budget is "
+       : gpu.empty()          ? "the budget is "
                               : "the budget of " + gpu + " is ") +
       format_size(budget);
   const std::string needs = subject + " needs " + format_size(least);
@@ -66,7 +66,7 @@ std::string Shortage::describe(const std::string& subject) const {
   case Cause::kSpillFailed:
     return table + raise +
            (gpu.empty() ? ", or give the spill file more room (--spill-dir, --spill-limit)."
-                         : ", or give spills more room (--budget cpu=SIZE, --spill-dir).");
+                        : ", or give spills more room (--budget cpu=SIZE, --spill-dir).");
   case Cause::kCapturing:
     return table + "A graph's tensors, and all that it makes, must fit at once: raise --budget, " +
            "or use no graph.";

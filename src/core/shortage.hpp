@@ -34,7 +34,7 @@ struct Shortage {
   bool recomputes = false;
 
   /// Whether the operator would not fit even if no other tensor were live. Unless it
-  /// `was_alone`, other operators' pins may be all that made it too large.
+  /// `was_alone`, other operators' leases may be all that made it too large.
   [[nodiscard]] bool is_hopeless(bool was_alone) const {
     return cause == Cause::kDamaged || operands + made + request > budget ||
            (was_alone && cause == Cause::kTooLarge);

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "os/page_inspector.hpp"
-#include "os/process_maps.hpp"
 #include "base/fingerprint.hpp"
+#include "os/process_maps.hpp"
+#include "os/spill_slots.hpp"
 
 #include <cstdint>
 #include <optional>
@@ -11,10 +11,6 @@
 #include <vector>
 
 namespace elbowroom {
-
-/// A page's place in a spill tier.
-using Slot = std::uint32_t;
-inline constexpr Slot kNoSlot = 0;
 
 /// A page's bytes in a spill tier.
 struct Copy {
@@ -46,10 +42,7 @@ struct Transfer {
   bool is_damaged = false; ///< its copy does not read as it was written
 };
 
-class SharedPages;
-
-/// Somewhere slower to keep pages. A spilled page stays readable and writable at its address,
-/// unless the tier `may_unmap`.
+/// Somewhere slower to keep pages.
 ///
 /// Thread-safe for different pages. A transfer that fails leaves its page as it was, unless it
 /// finds it damaged: from then on any access to it faults.
@@ -61,43 +54,15 @@ public:
   virtual void evict(std::span<Transfer> run) = 0;
   virtual void restore(std::span<Transfer> run) = 0;
 
-  /// Null if it cannot map pages shared.
-  [[nodiscard]] virtual SharedPages* shared() { return nullptr; }
-
-  /// Makes a page, resident or spilled, a shared one. No system call may be using it.
-  virtual void share(Transfer& /*page*/, bool /*is_resident*/) {}
-
   /// Nothing may be mapped from the copy any more.
   virtual void discard(Slot slot) = 0;
 
-  /// Leaves the addresses of a spilled page, whose bytes are no longer wanted, unbacked.
-  virtual void unmap(AddressRange page) = 0;
+  /// Leaves the addresses of a spilled or shared page, whose bytes are no longer wanted, unbacked.
+  /// It may keep up to `may_keep` of such pages for reuse.
+  virtual void unmap(const Transfer& page, Bytes may_keep) = 0;
 
-  /// Leaves a spilled or shared adopted page as its owner expects to find it, and takes over its
-  /// copy.
-  virtual void hand_back(Transfer& /*page*/, bool /*keeps_bytes*/) {}
-
-  /// Cheap, and false when no spilled page can have been touched since it was last asked.
-  [[nodiscard]] virtual bool may_have_faulted_in() { return false; }
-  [[nodiscard]] virtual FaultedIn find_faulted_in(AddressRange /*range*/) const { return {}; }
-
-  /// Gives a spilled page's faulted-in pages back to the system. One that was written becomes shared.
-  virtual void drop_faulted_in(Transfer& /*page*/) {}
-
-  /// Around a fork, in the parent, with no transfer under way. The first returns how much it has
-  /// had to copy in memory for the child.
-  virtual Bytes before_fork() { return 0; }
-  virtual void after_fork() {}
-
-  /// First thing in the child.
-  virtual void in_child() {}
-
-  /// Whether it may leave nothing at a spilled page's address, and whether it has for `page`.
-  [[nodiscard]] virtual bool may_unmap() const { return false; }
-  [[nodiscard]] virtual bool is_unmapped(AddressRange /*page*/) const { return false; }
-
-  /// From now on an eviction fails sooner than do that. `cause` is a clause.
-  virtual void stop_unmapping(const std::string& /*cause*/) {}
+  /// Frees the space that it keeps only to save time. False if there was none.
+  virtual bool free_spare_space() { return false; }
 
   /// Gives back the memory that holds no page.
   virtual void trim() {}

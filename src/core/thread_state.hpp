@@ -1,13 +1,14 @@
 #pragma once
 
-#include "heap/size_classes.hpp"
-#include "core/pins.hpp"
-#include "recompute/draft.hpp"
 #include "core/shortage.hpp"
+#include "core/working_set.hpp"
+#include "heap/size_classes.hpp"
 
 #include <algorithm>
 
 namespace elbowroom {
+
+struct Draft;
 
 /// When a tensor may be made again although that passes the budget.
 enum class Overdraft : std::uint8_t {
@@ -55,11 +56,11 @@ struct ThreadState {
   /// Where that operator was called, once it has made a large block, and how many it has made.
   Origin origin;
   std::uint32_t blocks_made = 0;
-  /// Whether the arena knows that the operator is running, and whether it holds pins. One that
-  /// cannot run short troubles with neither on the host, and on a GPU only with the first.
+  /// Whether the arena knows that the operator is running, and whether it holds leases. One that
+  /// cannot run short needs neither, unless its work is queued: then it needs the first.
   bool is_admitted = false;
-  bool has_pins = false;
-  /// Whether it is waiting for its pinned pages, and so has pointers to them.
+  bool has_leases = false;
+  /// Whether it is waiting for its leased pages, and so has pointers to them.
   bool is_bringing_in = false;
   History::Time time = 0;
   /// Other threads read these under the lock, while it is admitted.
@@ -67,10 +68,17 @@ struct ThreadState {
   std::vector<Operand> results;
   /// Of the stream that it last allocated on.
   StreamId stream_id = kNoStream;
-  Pins pins;
+  WorkingSet working_set;
   std::optional<Shortage> shortage;
 
-  Draft draft;
+  /// `Recomputation`'s own.
+  std::shared_ptr<Draft> draft;
+  /// The program's tensors that replays read on the operator's behalf, and the most that one of
+  /// them held. To the history they are its own, so that in the next step they are in memory in
+  /// time.
+  std::vector<Operand> replay_operands;
+  Bytes replay_need = 0;
+  std::vector<StorageAccess> accesses; ///< scratch space
   /// What it allocates is then the arena's own, and no part of the program's history.
   bool is_replaying = false;
   Overdraft overdraft = Overdraft::kNever;

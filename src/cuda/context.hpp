@@ -1,8 +1,8 @@
 #pragma once
 
+#include "base/mutex.hpp"
 #include "cuda/driver.hpp"
 
-#include <mutex>
 #include <optional>
 
 namespace elbowroom::cuda {
@@ -48,7 +48,7 @@ private:
   int index_;
   int device_ = 0;
   void* context_ = nullptr;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   std::string trouble_;
 };
 

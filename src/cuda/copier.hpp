@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/mutex.hpp"
 #include "cuda/streams.hpp"
 
 #include <span>
@@ -32,7 +33,7 @@ private:
 
   Context& context_;
   Streams& streams_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::vector<void*> idle_;
   /// A copy's end was never seen, and it may still be running.
   bool needs_drain_ = false;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/mutex.hpp"
 #include "cuda/streams.hpp"
 #include "heap/page_backend.hpp"
 
@@ -61,7 +62,6 @@ private:
     bool is_mapped = false;
     bool is_foreign = false;
   };
-  using Lock = std::unique_lock<std::mutex>;
 
   [[nodiscard]] bool put(Address page, Frame frame, bool is_mapped);
   [[nodiscard]] bool relocate(Address from, Address to, bool maps);
@@ -73,7 +73,7 @@ private:
   AllocationProperties properties_;
   AddressRange staging_{};
 
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   std::vector<AccessRights> rights_;
   std::vector<AddressRange> reservations_;
   std::unordered_map<Address, Frame> frames_;

@@ -1,17 +1,17 @@
 #include "cuda/driver.hpp"
 
-#include <dlfcn.h>
+#include "os/process.hpp"
 
 namespace elbowroom::cuda {
 namespace {
 
 void* open_library() {
-  return ::dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+  return load_library("libcuda.so.1");
 }
 
 template <class Function>
 void find(void* library, const char* name, Function& function) {
-  function = reinterpret_cast<Function>(::dlsym(library, name));
+  function = reinterpret_cast<Function>(find_symbol(library, name));
   if (function == nullptr)
     throw Unusable(std::string("the driver is too old to have ") + name);
 }

@@ -16,36 +16,37 @@ GpuAbility tested(cuda::Context& context) {
 
 } // namespace
 
-GpuArena::GpuArena(cuda::Context& context, HostLanguage& language, ArenaSettings settings,
-                     std::optional<PinnedTier::Settings> tier)
+GpuArena::GpuArena(cuda::Context& context, HostLanguage& language, const GpuDevice::Settings& own,
+                   ArenaSettings settings, std::optional<PinnedTier::Settings> tier)
     : context_(context), ability_(tested(context)), streams_(context),
       pages_(context, streams_, {cuda::Location::kDevice, context.index()}),
-      tier_(open_tier(std::move(tier), settings)),
-      arena_(pages_, tier_.get(), language, complete(std::move(settings))),
+      tier_(open_tier(std::move(tier), own.name, settings)),
+      device_(own, context, streams_, pages_, tier_.get(), language,
+              complete(own.name, std::move(settings))),
       pending_([this](Address block) { arena_.free_block(block); }) {}
 
 std::unique_ptr<PinnedTier> GpuArena::open_tier(std::optional<PinnedTier::Settings> tier,
-                                                 ArenaSettings& settings) {
+                                                const std::string& name, ArenaSettings& settings) {
   if (!tier)
     return nullptr;
   if (ability_.level == Level::kPages) {
     settings.why_no_spill = "its self-test failed, since " + ability_.obstacle;
-    settings.notify(settings.gpu + " cannot spill: " + settings.why_no_spill);
+    settings.notify(name + " cannot spill: " + settings.why_no_spill);
     return nullptr;
   }
   tier->is_mappable = ability_.level == Level::kReachableSpills;
   if (!tier->is_mappable)
-    settings.notify("host memory cannot be mapped for pages of " + settings.gpu + " (" +
-                    ability_.obstacle + "), so spilling rests on declared accesses alone");
+    settings.notify("host memory cannot be mapped for pages of " + name + " (" + ability_.obstacle +
+                    "), so spilling rests on declared accesses alone");
   return std::make_unique<PinnedTier>(context_, streams_, pages_, std::move(*tier));
 }
 
-ArenaSettings GpuArena::complete(ArenaSettings settings) {
+ArenaSettings GpuArena::complete(const std::string& name, ArenaSettings settings) {
   const auto memory = context_.memory();
   if (!memory)
     throw cuda::Unusable(context_.trouble());
-  settings.order = &streams_;
-  settings.trouble = [this] { return context_.trouble(); };
+  if (settings.recorder != nullptr)
+    settings.trace_id = settings.recorder->add_device(name);
   // If the driver does not answer, an allocation will say why.
   settings.available = [this, total = memory->total](Bytes held) {
     const auto now = context_.memory();
@@ -60,7 +61,8 @@ Address GpuArena::allocate(ThreadState& thread, Bytes size, void* stream) {
   // Waiting for another stream is cheaper than spilling what the program has already freed.
   if (!pending_.is_empty())
     pending_.reap(arena_.statistics().in_use + size + 2 * kPageSize > arena_.budget());
-  return arena_.allocate_on(thread, size, stream);
+  thread.stream_id = streams_.id_of(stream);
+  return arena_.allocate(thread, size);
 }
 
 void GpuArena::free(Address block) {
@@ -78,11 +80,11 @@ void GpuArena::freeze(bool may_wait) {
   if (may_wait)
     pending_.reap(true);
   pending_.freeze();
-  arena_.freeze(may_wait);
+  device_.freeze(may_wait);
 }
 
 void GpuArena::thaw() {
-  arena_.thaw();
+  device_.thaw();
   pending_.thaw();
 }
 

@@ -1,9 +1,8 @@
 #pragma once
 
-#include "cuda/self_test.hpp"
-#include "core/arena.hpp"
+#include "cuda/gpu_device.hpp"
 #include "cuda/pending_frees.hpp"
-#include "cuda/pinned_tier.hpp"
+#include "cuda/self_test.hpp"
 
 namespace elbowroom {
 
@@ -12,9 +11,10 @@ class GpuArena {
 public:
   /// Tests the GPU, and says through `settings.notify` what it has to do without. There is no
   /// spilling without `tier`. Throws `cuda::Unusable`.
-  GpuArena(cuda::Context& context, HostLanguage& language, ArenaSettings settings,
-            std::optional<PinnedTier::Settings> tier);
+  GpuArena(cuda::Context& context, HostLanguage& language, const GpuDevice::Settings& own,
+           ArenaSettings settings, std::optional<PinnedTier::Settings> tier);
 
+  GpuDevice& device() { return device_; }
   Arena& operator*() { return arena_; }
   Arena* operator->() { return &arena_; }
 
@@ -32,7 +32,7 @@ public:
   /// False if the driver refuses.
   [[nodiscard]] bool grant(cuda::Context& peer) { return pages_.grant(peer); }
 
-  [[nodiscard]] WorkOrder& order() { return streams_; }
+  [[nodiscard]] cuda::Streams& order() { return streams_; }
   [[nodiscard]] cuda::Context& context() const { return context_; }
   [[nodiscard]] const GpuAbility& ability() const { return ability_; }
   [[nodiscard]] const cuda::CudaPages& pages() const { return pages_; }
@@ -40,15 +40,17 @@ public:
 
 private:
   [[nodiscard]] std::unique_ptr<PinnedTier> open_tier(std::optional<PinnedTier::Settings> tier,
+                                                      const std::string& name,
                                                       ArenaSettings& settings);
-  [[nodiscard]] ArenaSettings complete(ArenaSettings settings);
+  [[nodiscard]] ArenaSettings complete(const std::string& name, ArenaSettings settings);
 
   cuda::Context& context_;
   GpuAbility ability_;
   cuda::Streams streams_;
   cuda::CudaPages pages_;
   std::unique_ptr<PinnedTier> tier_;
-  Arena arena_;
+  GpuDevice device_;
+  Arena& arena_ = device_.arena();
   PendingFrees pending_;
 };
 

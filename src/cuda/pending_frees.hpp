@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/mutex.hpp"
 #include "cuda/context.hpp"
 
 #include <atomic>
@@ -50,7 +51,7 @@ private:
   [[nodiscard]] static bool is_done(Held& held, bool may_wait);
 
   std::function<void(Address)> free_;
-  std::mutex mutex_;
+  Mutex mutex_{Rank::kRuntime};
   std::unordered_map<Address, std::vector<Stream>> users_;
   std::list<Held> held_;
   std::atomic<std::size_t> held_count_ = 0;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/mutex.hpp"
 #include "cuda/cuda_pages.hpp"
 
 #include <functional>
@@ -47,7 +48,7 @@ private:
   cuda::Streams& streams_;
   HostAllowance allowance_;
   std::optional<cuda::CudaPages> pages_;
-  std::mutex mutex_;
+  Mutex mutex_{Rank::kGpuTier};
   std::vector<Address> idle_;
   std::vector<Address> unbacked_;
   std::atomic<Bytes> size_ = 0;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "base/mutex.hpp"
+#include "core/spill_tier.hpp"
 #include "cuda/copier.hpp"
 #include "cuda/pinned_pool.hpp"
 #include "os/spill_file.hpp"
@@ -35,13 +37,15 @@ public:
   void evict(std::span<Transfer> run) override;
   void restore(std::span<Transfer> run) override;
   void discard(Slot slot) override;
-  void unmap(AddressRange page) override { pages_.release(page); }
+  void unmap(const Transfer& page, Bytes /*may_keep*/) override { pages_.release(page.range); }
 
-  [[nodiscard]] bool may_unmap() const override;
-  [[nodiscard]] bool is_unmapped(AddressRange page) const override {
-    return !pages_.is_mapped(page.begin);
-  }
-  void stop_unmapping(const std::string& cause) override;
+  /// Whether it may leave nothing at a spilled page's address, and whether it has for `page`.
+  [[nodiscard]] bool may_unmap() const;
+  [[nodiscard]] bool is_unmapped(AddressRange page) const { return !pages_.is_mapped(page.begin); }
+
+  /// From now on an eviction fails sooner than do that. `cause` is a clause.
+  void stop_unmapping(const std::string& cause);
+
   void trim() override { pool_.trim(); }
 
   [[nodiscard]] Bytes size() const override { return file_ ? file_->size() : 0; }
@@ -78,10 +82,10 @@ private:
   bool is_mappable_;
   std::optional<SpillFile> file_;
 
-  std::mutex staging_mutex_;
+  Mutex staging_mutex_{Rank::kGpuTier};
   void* staging_ = nullptr; ///< one pinned page, between the GPU and the file
 
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_{Rank::kGpuTier};
   std::vector<Place> places_; ///< slot 1 is first
   std::vector<Slot> free_slots_;
   std::string why_not_unmap_;

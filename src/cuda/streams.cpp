@@ -12,7 +12,8 @@ constexpr StreamId kStreamsWithBits = 64;
 
 StreamId Streams::id_of(void* stream) {
   const std::lock_guard lock(mutex_);
-  const auto [entry, is_new] = stream_ids_.try_emplace(stream, static_cast<StreamId>(stream_ids_.size() + 1));
+  const auto [entry, is_new] =
+      stream_ids_.try_emplace(stream, static_cast<StreamId>(stream_ids_.size() + 1));
   if (is_new)
     timelines_.push_back({stream});
   return entry->second;
@@ -86,7 +87,8 @@ std::optional<std::pair<StreamId, Streams::Ticket>> Streams::next_wait(Address p
   const auto use = uses_.find(page);
   if (use == uses_.end())
     return std::nullopt;
-  for (std::uint64_t stream_ids = use->second.stream_ids; stream_ids != 0; stream_ids &= stream_ids - 1) {
+  for (std::uint64_t stream_ids = use->second.stream_ids; stream_ids != 0;
+       stream_ids &= stream_ids - 1) {
     const auto stream_id = static_cast<StreamId>(std::countr_zero(stream_ids));
     const Timeline& timeline = timelines_[stream_id - 1];
     if (const Ticket ticket = std::min(use->second.ticket, timeline.last_use);

@@ -1,7 +1,8 @@
 #pragma once
 
+#include "base/mutex.hpp"
 #include "cuda/context.hpp"
-#include "cuda/work_order.hpp"
+#include "heap/stream_id.hpp"
 
 #include <atomic>
 #include <deque>
@@ -14,17 +15,29 @@ namespace elbowroom::cuda {
 /// Knows which queued work may still use each page of a GPU, and waits for just that.
 ///
 /// Uses carry a ticket, from a counter that advances at each event and each drain. So an event
-/// covers every use on its stream with a ticket no later than its own.
-class Streams final : public WorkOrder {
+/// covers every use on its stream with a ticket no later than its own. Thread-safe.
+class Streams {
 public:
   explicit Streams(Context& context) : context_(context) {}
 
-  [[nodiscard]] StreamId id_of(void* stream) override;
-  void note_use(AddressRange span, StreamId stream_id) override;
-  void note_unknown_work() override;
-  void mark(StreamId stream_id) override;
-  [[nodiscard]] bool is_following() const override { return is_following_; }
-  [[nodiscard]] bool drain() override;
+  [[nodiscard]] StreamId id_of(void* stream);
+
+  /// Work that is already queued on `stream_id` may use `span`.
+  void note_use(AddressRange span, StreamId stream_id);
+
+  /// Work that is already queued, on any stream, may use any page.
+  void note_unknown_work();
+
+  /// Lets a later wait for what has been noted on `stream_id` end here, and not at the end of all
+  /// work. Only a thread that is using the stream knows that it still exists, and may call this.
+  void mark(StreamId stream_id);
+
+  /// Whether any page has had to be waited for. Until then uses are not told apart, and cost next
+  /// to nothing.
+  [[nodiscard]] bool is_following() const { return is_following_; }
+
+  /// Waits for all the work that is queued.
+  [[nodiscard]] bool drain();
 
   /// Nothing new may be queued on the page meanwhile.
   [[nodiscard]] bool wait_for(Address page);
@@ -55,12 +68,13 @@ private:
     Ticket ticket = 0;
   };
 
-  /// A stream id that the page is still waiting for, and until when. `kNoStream` stands for all work.
+  /// A stream id that the page is still waiting for, and until when. `kNoStream` stands for all
+  /// work.
   [[nodiscard]] std::optional<std::pair<StreamId, Ticket>> next_wait(Address page) const;
   void pass(Timeline& timeline, Ticket ticket);
 
   Context& context_;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   std::unordered_map<void*, StreamId> stream_ids_;
   std::deque<Timeline> timelines_; ///< stream id 1 is first
   std::unordered_map<Address, Use> uses_;

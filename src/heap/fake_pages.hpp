@@ -1,10 +1,10 @@
 #pragma once
 
+#include "base/mutex.hpp"
 #include "heap/page_backend.hpp"
 
 #include <cstdint>
 #include <functional>
-#include <mutex>
 #include <unordered_map>
 
 namespace elbowroom {
@@ -35,7 +35,7 @@ public:
 private:
   void expect(AddressRange range, bool backed) const;
 
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   std::function<bool()> should_fail_ = [] { return false; };
   std::unordered_map<Address, std::uint64_t> pages_;
   AddressRange reserved_{kGiB, kGiB};

@@ -62,8 +62,8 @@ AddressRange Heap::open_part(AddressRange hole, const IsOpen& is_open) const {
   return hole;
 }
 
-/// Holes do not join across a stream id's ranges, so the first stream to ask, which is usually the only
-/// one, gets a range that it is unlikely to outgrow. The others double theirs.
+/// Holes do not join across a stream id's ranges, so the first stream to ask, which is usually the
+/// only one, gets a range that it is unlikely to outgrow. The others double theirs.
 bool Heap::widen(StreamZone& stream_id, Zone zone, Bytes least) {
   const Address begin = stream_ranges_.empty() ? whole_.begin : stream_ranges_.rbegin()->first;
   const bool is_first = zone == Zone::kLarge && begin < eighths(whole_, 0, 2).end;
@@ -78,7 +78,8 @@ bool Heap::widen(StreamZone& stream_id, Zone zone, Bytes least) {
   return true;
 }
 
-std::optional<AddressRange> Heap::find(Bytes size, Zone zone, const IsOpen& is_open, StreamId stream_id) {
+std::optional<AddressRange> Heap::find(Bytes size, Zone zone, const IsOpen& is_open,
+                                       StreamId stream_id) {
   if (size > whole_.size())
     return std::nullopt;
   const bool is_whole = zone == Zone::kWhole;

@@ -3,7 +3,7 @@
 #include "heap/page_cache.hpp"
 #include "heap/range_allocator.hpp"
 #include "heap/slabs.hpp"
-#include "cuda/work_order.hpp"
+#include "heap/stream_id.hpp"
 
 #include <array>
 #include <cstdint>
@@ -27,8 +27,8 @@ enum class Zone : std::uint8_t {
 /// Blocks on pages. A block is placed to the byte, and shares its first and last page with its
 /// neighbours. A page is in use while any block touches it. Not thread-safe.
 ///
-/// A heap uses `kNoStream` alone, or never. Each other stream id has addresses of its own, so a block that
-/// takes a freed one's place is on the same stream, and needs no event to come after it.
+/// A heap uses `kNoStream` alone, or never. Each other stream id has addresses of its own, so a
+/// block that takes a freed one's place is on the same stream, and needs no event to come after it.
 class Heap {
 public:
   /// Reserves `address_space`, or as much of it as the system allows. Throws `std::bad_alloc` if

@@ -7,10 +7,6 @@
 
 namespace elbowroom {
 
-constexpr AddressRange page_at(Address address) {
-  return AddressRange::sized(round_down(address, kPageSize), kPageSize);
-}
-
 /// Physical pages behind addresses that stay put. Every range is whole pages.
 ///
 /// Calls on different pages may run on different threads at once. A call that fails changes

@@ -1,7 +1,4 @@
-// Arrays: blocks on the host that a library uses through their addresses, declaring nothing.
-
-#include "runtime/retry.hpp"
-#include "core/visit.hpp"
+#include "host/arrays.hpp"
 
 namespace elbowroom {
 namespace {
@@ -12,39 +9,62 @@ constexpr Bytes kLargestCleared = 32 * kMiB;
 
 } // namespace
 
-Address Arena::allocate_array(ThreadState& thread, Bytes size, Bytes lead, bool is_zeroed) {
-  const Origin origin = language_.origin();
-  Visit visit(ledger_, allocator_.pager());
+Block* Arrays::allocate_shared(Bytes size, bool zeroed) {
+  Heap& heap = ledger_.heap;
+  const auto range = heap.find(size, Zone::kShared, [](Address /*page*/) { return true; });
+  if (!range)
+    return nullptr;
+  // Asking the disk for its room costs more than a small array does.
+  const AddressRange pages = heap.unused_pages(*range);
+  if (!pages.empty() && ((size > kPageSize && size > tier_->capacity()) ||
+                         !ledger_.backend.claim(pages) || !tier_->shared().create(pages, zeroed)))
+    return nullptr;
+  heap.place_unbacked(*range);
+  for (Address at = pages.begin; at < pages.end; at += kPageSize) {
+    Page& page = ledger_.table.page(at);
+    ledger_.table.renew(page, page_at(at), PageState::kSpilled);
+    page.is_shared = true;
+    page.touch(ledger_.table.tick());
+  }
+  ledger_.large_live += size;
+  allocator_.note_growth(size);
+  faults_.start();
+  return &ledger_.table.add(*range, size);
+}
+
+Address Arrays::allocate(ThreadState& thread, Bytes size, Bytes lead, bool is_zeroed) {
+  const Origin origin = arena_.language().origin();
+  LockedScope scope(ledger_, allocator_.pager());
   const Bytes whole = std::min(size, SIZE_MAX / 4) + lead;
   const bool takes_fresh_pages = is_zeroed && size > kLargestCleared;
   // With the share of the limit that is never locked.
-  allocator_.limit_for(Pins::worst_case(whole + whole / 6));
+  allocator_.limit_for(WorkingSet::worst_case(whole + whole / 6));
 
   const bool may_lock = securer_.may_lock(whole);
-  Block* block = may_lock ? allocator_.allocate(visit.lock, thread, whole) : nullptr;
-  if (block == nullptr && can_spill())
-    block = allocator_.allocate_shared(whole, takes_fresh_pages);
+  Block* block = may_lock ? allocator_.allocate(scope.lock, thread, whole) : nullptr;
+  if (block == nullptr && tier_ != nullptr)
+    block = allocate_shared(whole, takes_fresh_pages);
   if (block == nullptr && !may_lock)
-    block = allocator_.allocate(visit.lock, thread, whole);
+    block = allocator_.allocate(scope.lock, thread, whole);
   const std::optional<Shortage> shortage = std::exchange(thread.shortage, {});
   if (block == nullptr)
-    throw DoesNotFit("an array", shortage.value_or(Shortage{}), *this);
+    throw DoesNotFit("an array", shortage.value_or(Shortage{}), arena_);
   const bool is_shared = ledger_.heap.addresses(Zone::kShared).contains(block->range.begin);
   if (!is_shared) {
-    add_lock(ledger_, *block, block->range);
+    ledger_.table.lease(*block, block->range, Lease::kExposed);
     allocator_.pager().nudge();
   }
   block->is_array = block->has_escaped = true;
   block->storage += lead;
   block->requested = size;
   ledger_.large_live -= lead;
-  watch(*block, origin);
+  arena_.accounts().watch(*block, origin);
   LeakWatch::excuse(block->tag, size);
 
   const AddressRange range = block->range;
   if (is_zeroed) {
-    const Hold hold(ledger_, *block, {});
-    const Unlocked unlocked(visit.lock);
+    const ScopedLease still(ledger_, *block, {});
+    const Unlocked unlocked(scope.lock);
     AddressRange fresh = range.narrowed(kPageSize);
     if (!takes_fresh_pages || !(is_shared || ledger_.backend.renew(fresh)))
       fresh = {range.end, range.end};

@@ -1,10 +1,8 @@
 #include "host/disk_tier.hpp"
 
 #include "os/fault_gate.hpp"
+#include "os/process.hpp"
 #include "os/spare_mappings.hpp"
-
-#include <sys/mman.h>
-#include <sys/resource.h>
 
 #include <algorithm>
 #include <cstring>
@@ -24,7 +22,7 @@ SpillFile::Piece piece_of(const Transfer& page, Address memory) {
 }
 
 void unprotect(AddressRange range) {
-  insist([&] { return protect(range, PROT_READ | PROT_WRITE); });
+  insist([&] { return protect(range, Protection::kReadWrite); });
 }
 
 /// Write-protects a run. A page that is not replaced by the end gets its access back.
@@ -32,7 +30,7 @@ class Freeze {
 public:
   Freeze(std::span<Transfer> run, SpillFile& file)
       : run_(run), gate_(extent_of(run)),
-        holds_((set_mappings_aside() && protect(extent_of(run), PROT_READ)) ||
+        holds_((set_mappings_aside() && protect(extent_of(run), Protection::kRead)) ||
                file.fail("protecting a page (see vm.max_map_count)")) {}
   Freeze(const Freeze&) = delete;
   Freeze& operator=(const Freeze&) = delete;
@@ -96,7 +94,7 @@ void DiskTier::evict(std::span<Transfer> run) {
 /// `page` is a private file mapping, and is frozen. It gets its access back if this is true.
 bool DiskTier::drop_if_unwritten(AddressRange page) const {
   const auto found = inspector_.count(page);
-  if (!found || found->written != 0 || !advise(page, MADV_DONTNEED))
+  if (!found || found->written != 0 || !advise(page, Advice::kDontNeed))
     return false;
   unprotect(page);
   return true;
@@ -167,14 +165,14 @@ void DiskTier::swap_for_file(Transfer& page) {
   const SpillFile::Piece piece = piece_of(page, page.range.begin);
   // Read-ahead for a neighbour may have cached what the slot held before.
   file_.uncache(piece.offset, piece.memory.size());
-  if (page.frame == 0 || !protect(page.range, PROT_NONE) ||
+  if (page.frame == 0 || !protect(page.range, Protection::kNone) ||
       !pages_.lift(page.range.begin, page.frame)) {
     page.done = file_.map(piece);
     return;
   }
   insist([&] { return file_.map(piece); });
   page.done = true;
-  page.frame_is_backed = protect(page_at(page.frame), PROT_READ | PROT_WRITE);
+  page.frame_is_backed = protect(page_at(page.frame), Protection::kReadWrite);
   if (!page.frame_is_backed)
     pages_.release(page_at(page.frame));
 }
@@ -184,7 +182,7 @@ void DiskTier::restore(std::span<Transfer> run) {
     for (Transfer& page : run) {
       if (page.is_shared)
         page.traffic = shared_.make_resident(page.range.begin);
-      else if (advise(page.range, kAdvicePopulate))
+      else if (advise(page.range, Advice::kPopulateRead))
         page.traffic = page.range.size();
       page.done = true;
     }
@@ -261,6 +259,10 @@ void DiskTier::share(Transfer& page, bool is_resident) {
     shared_.count_as_resident(page.range.begin);
 }
 
+void DiskTier::unmap(const Transfer& page, Bytes may_keep) {
+  page.is_shared ? shared_.vacate(page.range.begin, may_keep) : pages_.release(page.range);
+}
+
 void DiskTier::drop_copy(Copy& copy) {
   if (copy.slot != kNoSlot)
     discard(copy.slot);
@@ -292,9 +294,8 @@ void DiskTier::hand_back(Transfer& page, bool keeps_bytes) {
 
 /// The private slots are kept out of the page cache, so the first touch of one is a major fault.
 bool DiskTier::may_have_faulted_in() {
-  rusage usage{};
-  ::getrusage(RUSAGE_SELF, &usage);
-  const bool has_faulted = std::exchange(major_faults_, usage.ru_majflt) != usage.ru_majflt;
+  const std::uint64_t faults = ProcessUsage::read().major_faults;
+  const bool has_faulted = std::exchange(major_faults_, faults) != faults;
   if (has_faulted)
     shared_.uncache_others();
   return has_faulted;
@@ -309,7 +310,7 @@ void DiskTier::drop_faulted_in(Transfer& page) {
     return share(page, false);
   // The kernel pages out only what no other process maps, of a file that this user may write.
   const bool is_ours = page.copy.slot != kNoSlot;
-  page.done = is_ours && features_.pageout && advise(page.range, kAdvicePageOut);
+  page.done = is_ours && features_.pageout && advise(page.range, Advice::kPageOut);
   if (!page.done && file_.is_open()) {
     const Freeze freeze({&page, 1}, file_);
     page.done = freeze && drop_if_unwritten(page.range);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/spill_tier.hpp"
 #include "host/shared_pages.hpp"
 
 namespace elbowroom {
@@ -15,19 +16,9 @@ public:
 
   void evict(std::span<Transfer> run) override;
   void restore(std::span<Transfer> run) override;
-  [[nodiscard]] SharedPages* shared() override { return &shared_; }
-  void share(Transfer& page, bool is_resident) override;
   void discard(Slot slot) override { file_.discard(slot); }
-  void unmap(AddressRange page) override { pages_.release(page); }
-  void hand_back(Transfer& page, bool keeps_bytes) override;
-
-  [[nodiscard]] bool may_have_faulted_in() override;
-  [[nodiscard]] FaultedIn find_faulted_in(AddressRange range) const override;
-  void drop_faulted_in(Transfer& page) override;
-
-  Bytes before_fork() override;
-  void after_fork() override;
-  void in_child() override { shared_.in_child(); }
+  void unmap(const Transfer& page, Bytes may_keep) override;
+  bool free_spare_space() override { return shared_.trim(); }
   void trim() override { shared_.trim(); }
 
   [[nodiscard]] Bytes size() const override { return file_.size(); }
@@ -37,6 +28,27 @@ public:
   [[nodiscard]] std::string location() const override { return file_.folder(); }
   [[nodiscard]] bool is_closed() override { return !file_.is_open(); }
   [[nodiscard]] std::string trouble() const override { return file_.trouble(); }
+
+  [[nodiscard]] SharedPages& shared() { return shared_; }
+
+  /// Makes a page, resident or spilled, a shared one. No system call may be using it.
+  void share(Transfer& page, bool is_resident);
+
+  /// Leaves a spilled or shared adopted page as its owner expects to find it, and takes over its
+  /// copy.
+  void hand_back(Transfer& page, bool keeps_bytes);
+
+  /// Cheap, and false when no spilled page can have been touched since it was last asked.
+  [[nodiscard]] bool may_have_faulted_in();
+  [[nodiscard]] FaultedIn find_faulted_in(AddressRange range) const;
+
+  /// Gives back what has been faulted in of a spilled page. One that was written becomes shared.
+  void drop_faulted_in(Transfer& page);
+
+  /// Around a fork, in the parent, with no transfer under way. The first returns how much it has
+  /// had to copy in memory for the child.
+  Bytes before_fork();
+  void after_fork();
 
 private:
   [[nodiscard]] std::span<Transfer> write_out(std::span<Transfer> run);
@@ -53,7 +65,7 @@ private:
   BufferPool buffers_;
   SpillFile file_;
   SharedPages shared_{pages_, file_, inspector_, buffers_};
-  long major_faults_ = 0;
+  std::uint64_t major_faults_ = 0;
 };
 
 } // namespace elbowroom

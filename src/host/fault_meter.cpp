@@ -1,9 +1,8 @@
 #include "host/fault_meter.hpp"
 
-#include "host/mapped_window.hpp"
 #include "base/sizes.hpp"
-
-#include <sys/resource.h>
+#include "host/mapped_window.hpp"
+#include "os/process.hpp"
 
 namespace elbowroom {
 namespace {
@@ -20,18 +19,16 @@ constexpr int kLeastShare = 8;
 /// The main thread can say where it is only between two calls.
 constexpr auto kTimeToAnswer = 2s;
 
-FaultMeter::Duration duration_of(timeval time) {
-  return std::chrono::seconds(time.tv_sec) + std::chrono::microseconds(time.tv_usec);
-}
-
 } // namespace
 
 FaultMeter::Reading FaultMeter::read(const Ledger& ledger) {
-  rusage usage{};
-  ::getrusage(RUSAGE_SELF, &usage);
-  return {std::chrono::steady_clock::now().time_since_epoch(), duration_of(usage.ru_utime),
-          duration_of(usage.ru_stime) - ledger.sweeping,       ledger.totals.stalled,
-          static_cast<std::uint64_t>(usage.ru_majflt),         ledger.faulted_in};
+  const ProcessUsage usage = ProcessUsage::read();
+  return {std::chrono::steady_clock::now().time_since_epoch(),
+          usage.user,
+          usage.system - ledger.sweeping,
+          ledger.totals.stalled,
+          usage.major_faults,
+          ledger.faulted_in};
 }
 
 void FaultMeter::note(const Reading& now, Ledger& ledger) {
@@ -59,7 +56,7 @@ void FaultMeter::note(const Reading& now, Ledger& ledger) {
 
 void FaultMeter::watch_for_thrashing(const Ledger& ledger) {
   // With room for all of it, what faults is new memory, as it would be on stock.
-  const Bytes enough = MappedWindow::budget_for(ledger.in_use() + ledger.totals.on_disk);
+  const Bytes enough = MappedWindow::budget_for(ledger.in_use() + ledger.counts().spilled);
   if (spell_.passed < kTimeToThrash || enough <= ledger.limit)
     return;
   const SourceLine* const line = settings_.main_line();

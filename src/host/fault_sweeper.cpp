@@ -18,11 +18,11 @@ bool may_have_faulted_in(const Page& page) {
 
 FaultSweeper::Clock::duration FaultSweeper::look(Lock& lock) {
   meter_.note(FaultMeter::read(ledger_), ledger_);
-  if (ledger_.totals.on_disk == 0)
+  if (ledger_.counts().spilled == 0)
     return kSweepPeriod;
   const bool has_faulted = [&] {
     const Unlocked unlocked(lock);
-    return pager_.mover().tier()->may_have_faulted_in();
+    return tier_->may_have_faulted_in();
   }();
   if (!has_faulted && !has_found_ && !has_file_pages_grown(lock))
     return kSweepPeriod;
@@ -37,7 +37,7 @@ FaultSweeper::Clock::duration FaultSweeper::look(Lock& lock) {
 
 /// An adopted page that is still its own file's comes back from the page cache, by minor faults.
 bool FaultSweeper::has_file_pages_grown(Lock& lock) {
-  if (ledger_.totals.adopted == 0)
+  if (ledger_.counts().adopted == 0)
     return false;
   const Unlocked unlocked(lock);
   const Bytes now = ResidentMemory::read().of_files();
@@ -50,7 +50,7 @@ Page* FaultSweeper::spilled_page(AddressRange range) const {
   Page* page = nullptr;
   if (block != nullptr)
     ledger_.table.for_pages(*block, range, [&](Page& each) { page = &each; });
-  return page != nullptr && may_have_faulted_in(*page) && !page->is_claimed() ? page : nullptr;
+  return page != nullptr && may_have_faulted_in(*page) && page->may_move() ? page : nullptr;
 }
 
 /// False if it finds nothing to do.
@@ -63,7 +63,7 @@ bool FaultSweeper::sweep(Lock& lock) {
   {
     const Unlocked unlocked(lock);
     for (auto& [range, size] : found)
-      size = pager_.mover().tier()->find_faulted_in(range).size();
+      size = tier_->find_faulted_in(range).size();
   }
   std::erase_if(found, [&](auto each) { return each.second == 0 || !spilled_page(each.first); });
   Bytes total = 0;
@@ -75,7 +75,7 @@ bool FaultSweeper::sweep(Lock& lock) {
     Page* const page = pager_.is_paused() ? nullptr : spilled_page(range);
     if (page == nullptr)
       continue;
-    if (pager_.mover().drop_faulted_in(lock, *page))
+    if (pager_.mover().rework(lock, *page, [&](Transfer& each) { tier_->drop_faulted_in(each); }))
       ledger_.faulted_in += size;
     else if (page->is_damaged)
       pager_.report_damage();

@@ -1,8 +1,9 @@
 #pragma once
 
-#include "os/background_thread.hpp"
-#include "host/fault_meter.hpp"
 #include "core/pager.hpp"
+#include "host/disk_tier.hpp"
+#include "host/fault_meter.hpp"
+#include "os/background_thread.hpp"
 
 namespace elbowroom {
 
@@ -11,8 +12,8 @@ namespace elbowroom {
 /// that leaves is secured first.
 class FaultSweeper {
 public:
-  FaultSweeper(Ledger& ledger, Pager& pager, FaultMeter::Settings meter)
-      : ledger_(ledger), pager_(pager), meter_(std::move(meter)),
+  FaultSweeper(Ledger& ledger, Pager& pager, DiskTier* tier, FaultMeter::Settings meter)
+      : ledger_(ledger), pager_(pager), tier_(tier), meter_(std::move(meter)),
         thread_(ledger.mutex, "elbowroom-watch", [this](Lock& lock) { return look(lock); }) {}
 
   /// Starts its thread, unless it has. False if the system refuses. Needs the lock held.
@@ -28,6 +29,7 @@ private:
 
   Ledger& ledger_;
   Pager& pager_;
+  DiskTier* tier_;
   FaultMeter meter_;
   bool has_found_ = false;
   Bytes least_file_pages_ = SIZE_MAX; ///< since the last sweep

@@ -4,8 +4,6 @@
 #include "os/page_inspector.hpp"
 #include "os/posix.hpp"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <stdexcept>
 #include <string>
@@ -23,7 +21,7 @@ bool probe_huge_pages(AddressRange scratch, const std::string& root) {
   const auto mode = read_text(folder + "enabled");
   return mode && mode->find("[never]") == std::string::npos &&
          read_text(folder + "hpage_pmd_size") == std::to_string(kPageSize) + "\n" &&
-         advise(scratch, MADV_HUGEPAGE);
+         advise(scratch, Advice::kHugePage);
 }
 
 bool probe_page_moves(AddressRange from, Address to) {
@@ -52,7 +50,7 @@ HostFeatures HostFeatures::probe(const std::string& root) {
   };
   return {.huge_pages = probe_huge_pages(page(0), root),
           .page_moves = probe_page_moves(page(1), page(2).begin),
-          .pageout = advise(page(0), kAdvicePageOut),
+          .pageout = advise(page(0), Advice::kPageOut),
           .pagemap = probe_pagemap(page(3), page(4)),
           .overcommit = read_text(root + "/proc/sys/vm/overcommit_memory") != "2\n"};
 }

@@ -3,29 +3,12 @@
 #include "os/posix.hpp"
 #include "os/spare_mappings.hpp"
 
-#include <sys/mman.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
 
 namespace elbowroom {
 namespace {
-
-constexpr int kAnonymous = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
-
-bool map_over(AddressRange range, int protection) {
-  return ::mmap(pointer_to(range.begin), range.size(), protection, kAnonymous | MAP_FIXED, -1, 0) !=
-         MAP_FAILED;
-}
-
-/// By system call, because some C libraries refuse flags that are newer than they are.
-bool remap(AddressRange from, Address to, int extra_flags) {
-  return ::syscall(SYS_mremap, from.begin, from.size(), from.size(),
-                   MREMAP_MAYMOVE | MREMAP_FIXED | extra_flags, to) == static_cast<long>(to);
-}
 
 /// The copy is made outside the arena, where the hole that a plain `mremap` leaves does no harm.
 bool copy_over(AddressRange to, Address from) {
@@ -47,15 +30,6 @@ std::size_t mappings_to_spare() {
 
 } // namespace
 
-bool move_mapping(AddressRange from, Address to) {
-  return remap(from, to, 0);
-}
-
-bool remap_keeping_source(AddressRange from, Address to) {
-  constexpr int kDontUnmap = 4;
-  return remap(from, to, kDontUnmap);
-}
-
 HostPages::HostPages(HostFeatures features)
     : features_(features), move_allowance_(features.page_moves ? mappings_to_spare() : 0) {}
 
@@ -73,21 +47,21 @@ bool HostPages::claim(AddressRange range) {
 }
 
 bool HostPages::back(AddressRange range) {
-  if (!map_over(range, PROT_READ | PROT_WRITE))
+  if (!map_over(range, Protection::kReadWrite))
     return false;
   if (features_.huge_pages)
-    advise(range, MADV_HUGEPAGE);
+    advise(range, Advice::kHugePage);
   return true;
 }
 
 bool HostPages::blank(AddressRange range) {
-  return map_over(range, PROT_READ);
+  return map_over(range, Protection::kRead);
 }
 
 void HostPages::release(AddressRange range) {
   // Out of mappings, the pages can still go.
   if (!blank(range))
-    advise(range, MADV_DONTNEED);
+    advise(range, Advice::kDontNeed);
 }
 
 bool HostPages::move(Address from, Address to) {
@@ -97,18 +71,18 @@ bool HostPages::move(Address from, Address to) {
 bool HostPages::seal(AddressRange range) {
   if (!set_mappings_aside())
     return false;
-  if (protect(range, PROT_NONE))
+  if (protect(range, Protection::kNone))
     return true;
-  insist([&] { return protect(range, PROT_READ | PROT_WRITE); });
+  insist([&] { return protect(range, Protection::kReadWrite); });
   return false;
 }
 
 bool HostPages::salvage(Address from, Address to) {
   if (to == 0 || !lift(from, to)) {
-    advise(page_at(from), MADV_DONTNEED);
+    advise(page_at(from), Advice::kDontNeed);
     return false;
   }
-  if (protect(page_at(to), PROT_READ | PROT_WRITE))
+  if (protect(page_at(to), Protection::kReadWrite))
     return true;
   release(page_at(to));
   return false;
@@ -130,9 +104,7 @@ bool HostPages::lift(Address from, Address to) {
 /// `MADV_DONTFORK` would leave the child holes in the arena, for its `malloc` to land in. A kernel
 /// without `MADV_WIPEONFORK` shares the pages, which is only slower.
 void HostPages::set_inherited(AddressRange range, bool inherited) {
-  constexpr int kWipeOnFork = 18;
-  constexpr int kKeepOnFork = 19;
-  advise(range, inherited ? kKeepOnFork : kWipeOnFork);
+  advise(range, inherited ? Advice::kKeepOnFork : Advice::kWipeOnFork);
 }
 
 } // namespace elbowroom

@@ -1,23 +1,12 @@
 #pragma once
 
-#include "os/address_space.hpp"
-#include "host/host_features.hpp"
 #include "heap/page_backend.hpp"
+#include "host/host_features.hpp"
+#include "os/address_space.hpp"
 
 #include <list>
 
 namespace elbowroom {
-
-/// `MADV_PAGEOUT` and `MADV_POPULATE_READ`, which older C libraries do not name.
-inline constexpr int kAdvicePageOut = 21;
-inline constexpr int kAdvicePopulate = 22;
-
-/// Moves one mapping over `to` in one step, and leaves a hole at `from`.
-[[nodiscard]] bool move_mapping(AddressRange from, Address to);
-
-/// Moves pages over `to` in one step, and leaves `from` mapped but empty, with its protection.
-/// `from` must lie in one mapping: Linux 6.1 unmaps `to` before it finds out otherwise.
-[[nodiscard]] bool remap_keeping_source(AddressRange from, Address to);
 
 /// Private anonymous memory, as huge pages where the kernel has them.
 ///

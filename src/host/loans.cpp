@@ -3,18 +3,18 @@
 namespace elbowroom {
 
 void Loans::run(std::span<const AddressRange> buffers, const std::function<void()>& code) {
-  const std::size_t outer = moorings_.size();
+  const std::size_t outer = loans_.size();
   const auto end = [&] {
     --depth_;
-    if (moorings_.size() > outer)
-      arena_.cast_off(std::span(moorings_).subspan(outer));
-    moorings_.resize(outer);
+    if (loans_.size() > outer)
+      pointers_.end_loans(std::span(loans_).subspan(outer));
+    loans_.resize(outer);
   };
   take_back_newest();
   ++depth_;
   try {
     for (const AddressRange buffer : buffers) {
-      arena_.escape(buffer.begin, false);
+      pointers_.escape(buffer.begin, false);
       add(buffer);
     }
     code();
@@ -26,12 +26,12 @@ void Loans::run(std::span<const AddressRange> buffers, const std::function<void(
 }
 
 void Loans::add(AddressRange buffer) {
-  if (const Arena::Mooring mooring = arena_.secure_for_now(buffer); mooring.serial != 0)
-    moorings_.push_back(mooring);
+  if (const Pointers::Loan loan = securer_.secure_for_now(buffer); loan.serial != 0)
+    loans_.push_back(loan);
 }
 
 void Loans::lend_newest(AddressRange block) {
-  newest_ = arena_.moor(block, "an allocation");
+  newest_ = pointers_.lend(block, "an allocation");
 }
 
 } // namespace elbowroom

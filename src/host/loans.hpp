@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/arena.hpp"
+#include "host/host_device.hpp"
 
 namespace elbowroom {
 
@@ -8,7 +8,7 @@ namespace elbowroom {
 /// its address having left for good.
 class Loans {
 public:
-  explicit Loans(Arena& arena) : arena_(arena) {}
+  explicit Loans(HostDevice& host) : pointers_(host.arena().pointers()), securer_(host.securer()) {}
 
   /// Whether the thread is inside `run`.
   [[nodiscard]] bool is_open() const { return depth_ != 0; }
@@ -24,14 +24,15 @@ public:
   void lend_newest(AddressRange block);
   void take_back_newest() {
     if (newest_.serial != 0) [[unlikely]]
-      arena_.cast_off(std::array{std::exchange(newest_, {})});
+      pointers_.end_loans(std::array{std::exchange(newest_, {})});
   }
 
 private:
-  Arena& arena_;
+  Pointers& pointers_;
+  Securer& securer_;
   int depth_ = 0;
-  std::vector<Arena::Mooring> moorings_;
-  Arena::Mooring newest_;
+  std::vector<Pointers::Loan> loans_;
+  Pointers::Loan newest_;
 };
 
 } // namespace elbowroom

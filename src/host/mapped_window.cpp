@@ -1,7 +1,6 @@
 #include "host/mapped_window.hpp"
 
 #include "os/machine_memory.hpp"
-#include "host/shared_pages.hpp"
 
 namespace elbowroom {
 namespace {
@@ -35,7 +34,7 @@ Bytes MappedWindow::measure(Lock& lock) const {
 }
 
 MappedWindow::Clock::duration MappedWindow::look(Lock& lock) {
-  SharedPages& shared = *pager_.mover().tier()->shared();
+  SharedPages& shared = tier_->shared();
   if (!shared.has_spilled())
     return pause_ = kPauseWithNoPages;
   const auto worked = thread_time();

@@ -1,7 +1,8 @@
 #pragma once
 
-#include "os/background_thread.hpp"
 #include "core/pager.hpp"
+#include "host/disk_tier.hpp"
+#include "os/background_thread.hpp"
 
 namespace elbowroom {
 
@@ -13,8 +14,8 @@ namespace elbowroom {
 /// back from the page cache.
 class MappedWindow {
 public:
-  MappedWindow(Ledger& ledger, Pager& pager)
-      : ledger_(ledger), pager_(pager),
+  MappedWindow(Ledger& ledger, Pager& pager, DiskTier* tier)
+      : ledger_(ledger), pager_(pager), tier_(tier),
         thread_(ledger.mutex, "elbowroom-unmap", [this](Lock& lock) { return look(lock); }) {}
 
   /// Starts its thread, unless it has. False if the system refuses. These need the lock held.
@@ -37,6 +38,7 @@ private:
 
   Ledger& ledger_;
   Pager& pager_;
+  DiskTier* tier_;
   Clock::duration pause_{};
   Clock::time_point next_calibration_;
   bool can_list_ = true;

@@ -12,16 +12,21 @@ constexpr Bytes kAlwaysLockable = 2 * kPageSize;
 constexpr Bytes kKeptForOperators = 512 * kMiB;
 
 bool is_locked(const Block& block, AddressRange span) {
-  return std::ranges::any_of(block.locks, [&](AddressRange locked) {
-    return locked.begin <= std::max(span.begin, block.range.begin) &&
+  return std::ranges::any_of(block.locks, [&](const auto& each) {
+    const auto& [locked, reason] = each;
+    return reason == Lease::kExposed && locked.begin <= std::max(span.begin, block.range.begin) &&
            std::min(span.end, block.range.end) <= locked.end;
   });
+}
+
+Bytes unlocked_size(std::span<Page* const> pages) {
+  return (pages.size() - std::ranges::count_if(pages, &Page::is_locked)) * kPageSize;
 }
 
 } // namespace
 
 bool Securer::may_lock(Bytes size) const {
-  return !can_share() || ledger_.anchored + round_up(size, kPageSize) <= allowance();
+  return tier_ == nullptr || ledger_.counts().locked + round_up(size, kPageSize) <= allowance();
 }
 
 /// With no budget set, a program that fits the machine should not pay for a file.
@@ -33,14 +38,8 @@ Bytes Securer::allowance() const {
          beyond(ledger_.limit, kKeptForOperators) / (is_fixed && expects_operators_ ? 8 : 2);
 }
 
-std::vector<Page*> Securer::pages_under(const Block& block, AddressRange span) const {
-  std::vector<Page*> pages;
-  ledger_.table.for_pages(block, span, [&](Page& page) { pages.push_back(&page); });
-  return pages;
-}
-
 bool Securer::bring_in(Lock& lock, Block& block, AddressRange span) {
-  const std::vector<Page*> pages = pages_under(block, span);
+  const std::vector<Page*> pages = ledger_.table.pages_under(block, span);
   for (Page* const page : pages)
     if (page->is(PageState::kUnused) && !allocator_.count_adopted(lock, *page))
       return false;
@@ -49,52 +48,56 @@ bool Securer::bring_in(Lock& lock, Block& block, AddressRange span) {
 
 /// Page by page, so that what has been shared already can leave to make room.
 bool Securer::share(Lock& lock, Block& block, AddressRange span) {
-  if (!can_share())
+  if (tier_ == nullptr)
     return false;
-  const Hold alive(ledger_, block, {});
-  Pager& pager = allocator_.pager();
-  for (Page* const page : pages_under(block, span)) {
-    const Hold hold(ledger_, block, page->range);
+  const ScopedLease alive(ledger_, block, {});
+  for (Page* const page : ledger_.table.pages_under(block, span)) {
+    const ScopedLease still(ledger_, block, page->range);
     if (page->is(PageState::kUnused) && !allocator_.count_adopted(lock, *page))
       return false;
     ledger_.changed.wait(lock, [&] { return !page->in_transit(); });
-    if (page->is_shared || page->anchors != 0 || page->is(PageState::kOffLimits))
+    if (page->is_shared || page->is_locked() || page->is(PageState::kOffLimits))
       continue;
-    if (page->is_damaged || page->is(PageState::kDropped) || !pager.mover().share(lock, *page))
+    if (page->is_damaged || page->is(PageState::kDropped))
+      return false;
+    const bool is_resident = page->is(PageState::kResident);
+    allocator_.pager().mover().rework(lock, *page,
+                                      [&](Transfer& each) { tier_->share(each, is_resident); });
+    if (!page->is_shared && !page->is(PageState::kOffLimits))
       return false;
   }
-  allocator_.watch_faults();
+  faults_.start();
   return true;
 }
 
 bool Securer::lock_unshared(Lock& lock, Block& block, AddressRange span) {
-  const Hold hold(ledger_, block, span);
-  for (const Page* const page : pages_under(block, span)) {
+  const ScopedLease still(ledger_, block, span);
+  for (const Page* const page : ledger_.table.pages_under(block, span)) {
     if (page->is_shared || is_locked(block, page->range))
       continue;
     if (bring_in(lock, block, page->range))
-      add_lock(ledger_, block, page->range);
-    else if (page->is_damaged || !can_share() || !allocator_.pager().mover().tier()->is_closed())
+      ledger_.table.lease(block, page->range, Lease::kExposed);
+    else if (page->is_damaged || tier_ == nullptr || !tier_->is_closed())
       return false;
   }
   return true;
 }
 
 bool Securer::secure(Lock& lock, Block& block, AddressRange span) {
-  if (is_locked(block, span) || is_shared(ledger_, block, span))
+  if (is_locked(block, span) || ledger_.table.is_shared(block, span))
     return true;
-  const std::vector<Page*> pages = pages_under(block, block.range);
+  const std::vector<Page*> pages = ledger_.table.pages_under(block, block.range);
   // A mapped data set is left where it is, outside the budget, sooner than copied.
-  if (block.adopted_pages && is_most_of(ledger_.limit, block.range.size()) && block.pins == 0 &&
+  if (block.adopted_pages && is_most_of(ledger_.limit, block.range.size()) &&
+      !block.has(Lease::kOperator) &&
       std::ranges::all_of(pages, [](const Page* page) { return page->is(PageState::kUnused); }))
     return block.is_off_limits = true;
 
-  const Hold alive(ledger_, block, {});
-  const auto unlocked = std::ranges::count(pages, 0U, &Page::anchors);
-  if (std::ranges::none_of(pages, &Page::is_shared) && may_lock(unlocked * kPageSize)) {
-    const Hold hold(ledger_, block, block.range);
+  const ScopedLease alive(ledger_, block, {});
+  if (std::ranges::none_of(pages, &Page::is_shared) && may_lock(unlocked_size(pages))) {
+    const ScopedLease still(ledger_, block, block.range);
     if (bring_in(lock, block, block.range)) {
-      add_lock(ledger_, block, block.range);
+      ledger_.table.lease(block, block.range, Lease::kExposed);
       return true;
     }
   }
@@ -102,43 +105,108 @@ bool Securer::secure(Lock& lock, Block& block, AddressRange span) {
   return lock_unshared(lock, block, span);
 }
 
-/// The operators that the call runs need room too.
-bool Securer::secure_for_now(Lock& lock, Block& block, AddressRange span, bool& is_moored) {
-  if (is_locked(block, span) || is_shared(ledger_, block, span))
-    return true;
-  const Bytes more = std::ranges::count(pages_under(block, span), 0U, &Page::anchors) * kPageSize;
-  const Hold alive(ledger_, block, {});
-  if (!can_share() || more == 0 || ledger_.anchored + more <= ledger_.limit / 2) {
-    const Hold hold(ledger_, block, span);
-    is_moored = bring_in(lock, block, span);
-    if (is_moored)
-      add_mooring(ledger_, block, span);
+void Securer::refuse(Block& block, AddressRange span) {
+  const std::vector<Page*> pages = ledger_.table.pages_under(block, span);
+  arena_.pointers().refuse_if_damaged(pages);
+  throw DoesNotFit("handing out a tensor's address",
+                   allocator_.measure_shortage({}, pages.size() * kPageSize), arena_);
+}
+
+/// Only a storage that another allocator made can be several blocks: one for each slice of it.
+void Securer::secure(AddressRange span) {
+  LockedScope scope(ledger_, allocator_.pager());
+  if (arena_.addresses().contains(span.begin) &&
+      !ledger_.table.find(AddressRange::sized(span.begin, 1)))
+    return;
+  while (Block* const block = span.empty() ? nullptr : ledger_.table.find(span)) {
+    if (!block->is_off_limits) {
+      arena_.pointers().note_exposure(*block, span);
+      if (!secure(scope.lock, *block, span))
+        refuse(*block, span);
+    }
+    span.begin = block->adopted_pages ? block->range.end : span.end;
   }
-  return is_moored || secure(lock, block, span);
+}
+
+/// The operators that the call runs need room too.
+Pointers::Loan Securer::secure_for_now(AddressRange span) {
+  LockedScope scope(ledger_, allocator_.pager());
+  Block* const block = ledger_.table.find_managed(span);
+  if (block == nullptr)
+    return {};
+  LeakWatch::note_use(block->tag, block->requested);
+  if (is_locked(*block, span) || ledger_.table.is_shared(*block, span))
+    return {};
+  const Bytes more = unlocked_size(ledger_.table.pages_under(*block, span));
+  const ScopedLease alive(ledger_, *block, {});
+  if (tier_ == nullptr || more == 0 || ledger_.counts().locked + more <= ledger_.limit / 2) {
+    const ScopedLease still(ledger_, *block, span);
+    if (bring_in(scope.lock, *block, span)) {
+      ledger_.table.lease(*block, span, Lease::kCall);
+      return {span, block->trail.serial};
+    }
+  }
+  if (!secure(scope.lock, *block, span))
+    refuse(*block, span);
+  return {};
+}
+
+bool Securer::share_operands(const Operation& operation) {
+  std::vector<Operand> operands;
+  operation.list_operands(operands);
+  return std::ranges::all_of(operands, [&](const Operand& operand) {
+    if (!arena_.admission().may_hold(operand))
+      return true;
+    arena_.pointers().escape(operand.span.begin, true);
+    LockedScope scope(ledger_, allocator_.pager());
+    Block* const block = ledger_.table.find_managed(operand.span);
+    return block == nullptr || share(scope.lock, *block, operand.span);
+  });
+}
+
+void Securer::share_spilled() {
+  LockedScope scope(ledger_, allocator_.pager());
+  allocator_.pager().pause(scope.lock);
+  allocator_.pager().resume();
+  std::vector<AddressRange> spilled;
+  ledger_.table.for_all([&](const Page& page, const Block& /*block*/) {
+    if (page.is(PageState::kSpilled) && !page.is_shared)
+      spilled.push_back(page.range);
+  });
+  for (const AddressRange page : spilled)
+    if (Block* const block = ledger_.table.find_managed(page))
+      share(scope.lock, *block, page);
+}
+
+void Securer::expect_operators() {
+  const Lock lock(ledger_.mutex);
+  expects_operators_ = true;
 }
 
 /// A thread that waits inside the arena would be woken by a transfer's end. Whatever else could
 /// change the verdict has to be done by this thread.
-void Securer::unlock_if_quiescent(Lock& lock) {
+void Securer::unlock_if_quiescent() {
+  LockedScope scope(ledger_, allocator_.pager());
   std::vector<Block*> blocks;
   for (const auto& [end, block] : ledger_.table.blocks())
-    if (!block.locks.empty() && !block.is_off_limits)
+    if (block.has(Lease::kExposed) && !block.is_off_limits)
       blocks.push_back(ledger_.table.find(block.range));
-  if (blocks.empty() || !can_share() || !allocator_.pager().has_one_thread_inside() ||
+  if (blocks.empty() || arena_.admission().has_waiting() || tier_ == nullptr ||
+      !allocator_.pager().has_one_thread_inside() ||
       !is_quiescent(AddressRange::sized(address_of(&ledger_), sizeof ledger_)))
     return;
-  // All are unlocked first, since neighbours have pages in common. They stay held.
-  std::list<Hold> holds;
+  // All are unlocked first, since neighbours have pages in common. They stay still.
+  std::list<ScopedLease> leases;
   for (Block* const block : blocks) {
-    holds.emplace_back(ledger_, *block, block->range);
-    remove_locks(ledger_, *block);
+    leases.emplace_back(ledger_, *block, block->range);
+    ledger_.table.release_locks(*block, Lease::kExposed);
   }
   for (Block* const block : blocks)
-    share(lock, *block, block->range);
+    share(scope.lock, *block, block->range);
   for (Block* const block : blocks)
-    for (const Page* const page : pages_under(*block, block->range))
+    for (const Page* const page : ledger_.table.pages_under(*block, block->range))
       if (!page->is_shared && page->is(PageState::kResident))
-        add_lock(ledger_, *block, page->range);
+        ledger_.table.lease(*block, page->range, Lease::kExposed);
 }
 
 } // namespace elbowroom

@@ -1,47 +1,60 @@
 #pragma once
 
-#include "core/allocator.hpp"
+#include "core/arena.hpp"
+#include "host/fault_watch.hpp"
 
 namespace elbowroom {
 
 /// Makes host memory safe for system calls and devices, before its address leaves the framework.
 ///
 /// They cannot wait for a page that is protected, and go on using one that has been replaced. So
-/// such memory is locked in place while little is, and past that becomes `SharedPages`. Every call
-/// needs the ledger's lock held, inside a `Visit`.
+/// such memory is locked in place while little is, and past that becomes `SharedPages`.
 class Securer {
 public:
-  Securer(Ledger& ledger, Allocator& allocator) : ledger_(ledger), allocator_(allocator) {}
+  Securer(Arena& arena, DiskTier* tier, FaultWatch& faults)
+      : arena_(arena), ledger_(arena.ledger()), allocator_(arena.allocator()), tier_(tier),
+        faults_(faults) {}
 
-  /// From now on less is locked in a fixed budget, which may have been sized for the operators.
-  void expect_operators() { expects_operators_ = true; }
+  /// After `Pointers::escape`: for as long as `span` lives. Throws `OutOfMemory`.
+  void secure(AddressRange span);
 
-  /// Whether `size` more may be locked for its life.
+  /// The same until the loan ends.
+  [[nodiscard]] Pointers::Loan secure_for_now(AddressRange span);
+
+  /// Makes an operator's operands shared, so that they need not fit. False if it cannot.
+  [[nodiscard]] bool share_operands(const Operation& operation);
+
+  /// Makes every spilled page shared. One that is private would be protected again later.
+  void share_spilled();
+
+  /// Makes what is locked shared, if nothing can be using it now. Between operators.
+  void unlock_if_quiescent();
+
+  /// From now on less is locked, since operators need room.
+  void expect_operators();
+
+  /// Whether `size` more may be locked for its life. Needs the lock held.
   [[nodiscard]] bool may_lock(Bytes size) const;
 
-  /// For as long as the block lives. False if it can be neither brought in nor shared.
+private:
+  /// False if it can be neither brought in nor shared.
   [[nodiscard]] bool secure(Lock& lock, Block& block, AddressRange span);
-
-  /// The same for the length of a call. `is_moored` is set if `remove_mooring` has to follow.
-  [[nodiscard]] bool secure_for_now(Lock& lock, Block& block, AddressRange span, bool& is_moored);
 
   /// Makes the pages under `span` shared, where nothing has locked them. False if one could not be.
   bool share(Lock& lock, Block& block, AddressRange span);
 
-  /// The pages under `span`, which is held, are then resident.
+  /// The pages under `span`, which is leased, are then resident.
   [[nodiscard]] bool bring_in(Lock& lock, Block& block, AddressRange span);
 
-  /// Makes what is locked shared, if nothing can be using it now. A last resort.
-  void unlock_if_quiescent(Lock& lock);
-
-private:
-  [[nodiscard]] bool can_share() const { return allocator_.pager().mover().tier() != nullptr; }
   [[nodiscard]] Bytes allowance() const;
-  [[nodiscard]] std::vector<Page*> pages_under(const Block& block, AddressRange span) const;
   [[nodiscard]] bool lock_unshared(Lock& lock, Block& block, AddressRange span);
+  [[noreturn]] void refuse(Block& block, AddressRange span);
 
+  Arena& arena_;
   Ledger& ledger_;
   Allocator& allocator_;
+  DiskTier* tier_;
+  FaultWatch& faults_;
   bool expects_operators_ = false;
 };
 

@@ -2,8 +2,6 @@
 
 #include "os/spare_mappings.hpp"
 
-#include <sys/mman.h>
-
 #include <array>
 
 namespace elbowroom {
@@ -81,7 +79,7 @@ bool SharedPages::copy_in(AddressRange page, Address from) {
       return true;
     }
     file_.fail("moving a page (see vm.max_map_count)");
-    ::munmap(pointer_to(copy), page.size());
+    unmap_range(AddressRange::sized(copy, page.size()));
   }
   file_.discard(entry.slot);
   return false;
@@ -98,9 +96,11 @@ bool SharedPages::take_over(AddressRange page, Slot slot) {
   return true;
 }
 
-void SharedPages::retire(Address page, Bytes most) {
+void SharedPages::vacate(Address page, Bytes most) {
   const std::lock_guard lock(mutex_);
   Entry& entry = entries_.at(page);
+  if (!entry.is_array)
+    return release_locked(page);
   set_resident(entry, false);
   drop_snapshot(entry);
   entry.has_left = false;
@@ -117,11 +117,6 @@ void SharedPages::release_locked(Address page) {
   insist([&] { return HostPages::blank(range); });
   file_.punch(slot);
   file_.discard(slot);
-}
-
-void SharedPages::release(Address page) {
-  const std::lock_guard lock(mutex_);
-  release_locked(page);
 }
 
 Slot SharedPages::make_private(Address page) {
@@ -160,7 +155,7 @@ Bytes SharedPages::make_resident(Address page) {
   if (entry.is_array)
     return 0;
   lock.unlock();
-  advise(entry.range, kAdvicePopulate);
+  advise(entry.range, Advice::kPopulateRead);
   return entry.range.size();
 }
 
@@ -168,7 +163,7 @@ Bytes SharedPages::evict(Address page) {
   std::unique_lock lock(mutex_);
   Entry& entry = entries_.at(page);
   set_resident(entry, false);
-  advise(entry.range, MADV_DONTNEED);
+  advise(entry.range, Advice::kDontNeed);
   if (const bool has_left = std::exchange(entry.has_left, true); entry.is_array)
     return has_left ? 0 : entry.range.size();
   lock.unlock();
@@ -206,7 +201,7 @@ std::optional<Bytes> SharedPages::faulted_in() {
 Bytes SharedPages::unmap_faulted_in() {
   const std::lock_guard lock(mutex_);
   for (const AddressRange run : spilled_runs())
-    advise(run, MADV_DONTNEED);
+    advise(run, Advice::kDontNeed);
   Bytes first_time = 0;
   for (auto& [page, entry] : entries_)
     if (!entry.is_resident && !retired_.contains(page) && !std::exchange(entry.has_left, true))
@@ -274,7 +269,7 @@ Bytes SharedPages::before_fork() {
     neighbour = entry.snapshot.slot;
     copied += entry.copy_for_child ? entry.range.size() : 0;
     if (!entry.is_resident)
-      advise(entry.range, MADV_DONTNEED);
+      advise(entry.range, Advice::kDontNeed);
   }
   return copied;
 }

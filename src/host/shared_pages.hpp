@@ -1,7 +1,10 @@
 #pragma once
 
+#include "base/mutex.hpp"
+#include "core/spill_tier.hpp"
 #include "host/host_pages.hpp"
 #include "os/buffer_pool.hpp"
+#include "os/page_inspector.hpp"
 #include "os/spill_file.hpp"
 
 #include <atomic>
@@ -30,12 +33,9 @@ public:
   /// The same for bytes that are in `slot`, which it takes over.
   [[nodiscard]] bool take_over(AddressRange page, Slot slot);
 
-  /// An array's page has no block any more. Up to `most` of those stay mapped: the next array
-  /// would spend three times as long on a new one.
-  void retire(Address page, Bytes most);
-
-  /// Leaves its addresses unbacked.
-  void release(Address page);
+  /// It has no block any more. Up to `most` of arrays' pages are retired, and stay mapped: the next
+  /// array would spend three times as long on a new one. Others' addresses are left unbacked.
+  void vacate(Address page, Bytes most);
 
   /// Maps it privately instead, and gives up its slot to the caller.
   [[nodiscard]] Slot make_private(Address page);
@@ -101,7 +101,7 @@ private:
   const PageInspector& inspector_;
   BufferPool& buffers_;
   /// Held while pages are unmapped: once one has been released, that would lose another's bytes.
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<Address, Entry> entries_;
   std::set<Address> retired_;
   std::atomic<std::size_t> spilled_ = 0;

@@ -1,10 +1,10 @@
 #pragma once
 
+#include "base/mutex.hpp"
 #include "heap/size_classes.hpp"
 
 #include <functional>
 #include <map>
-#include <mutex>
 #include <set>
 #include <vector>
 
@@ -26,7 +26,7 @@ public:
   [[nodiscard]] Bytes size_of(Address array);
 
   /// To be held across a fork.
-  std::mutex& mutex() { return mutex_; }
+  Mutex& mutex() { return mutex_; }
 
 private:
   struct Slab {
@@ -34,7 +34,7 @@ private:
     std::vector<std::uint16_t> free_indices;
   };
 
-  std::mutex mutex_;
+  Mutex mutex_{Rank::kRuntime};
   std::map<Address, Slab, std::greater<>> slabs_; ///< so that `lower_bound` finds an array's
   /// Lowest first, which packs arrays into few pages.
   std::array<std::set<Address>, kSizeClassCount> with_room_;

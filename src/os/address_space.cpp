@@ -13,7 +13,7 @@ constexpr Bytes kGranule = 32 * kMiB;
 
 /// The process's map does not show the parts of these that are unclaimed.
 struct Spaces {
-  std::mutex mutex;
+  Mutex mutex;
   std::vector<AddressRange> all;
 };
 

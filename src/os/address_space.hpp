@@ -1,8 +1,8 @@
 #pragma once
 
+#include "base/mutex.hpp"
 #include "elbowroom/detail/address.hpp"
 
-#include <mutex>
 #include <optional>
 #include <set>
 
@@ -28,7 +28,7 @@ public:
 
 private:
   AddressRange range_{};
-  std::mutex mutex_;
+  Mutex mutex_;
   std::set<Address> claimed_; ///< granules
 };
 

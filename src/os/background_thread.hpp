@@ -1,9 +1,9 @@
 #pragma once
 
+#include "base/mutex.hpp"
+
 #include <chrono>
-#include <condition_variable>
 #include <functional>
-#include <mutex>
 #include <thread>
 
 namespace elbowroom {
@@ -17,9 +17,9 @@ std::chrono::nanoseconds thread_time();
 /// Calls `step` with `mutex` held, and again after as long as that returns, until it is destroyed.
 class PeriodicThread {
 public:
-  using Step = std::function<std::chrono::steady_clock::duration(std::unique_lock<std::mutex>&)>;
+  using Step = std::function<std::chrono::steady_clock::duration(Lock&)>;
 
-  PeriodicThread(std::mutex& mutex, const char* name, Step step)
+  PeriodicThread(Mutex& mutex, const char* name, Step step)
       : mutex_(mutex), name_(name), step_(std::move(step)) {}
   PeriodicThread(const PeriodicThread&) = delete;
   PeriodicThread& operator=(const PeriodicThread&) = delete;
@@ -34,10 +34,10 @@ public:
   void wake();
 
 private:
-  std::mutex& mutex_;
+  Mutex& mutex_;
   const char* name_;
   Step step_;
-  std::condition_variable woken_;
+  Condition woken_;
   bool is_stopping_ = false;
   std::thread thread_;
 };

@@ -1,7 +1,5 @@
 #include "os/buffer_pool.hpp"
 
-#include "heap/page_backend.hpp"
-
 #include <sys/mman.h>
 
 namespace elbowroom {
@@ -20,7 +18,7 @@ BufferPool::Buffer::Buffer(BufferPool& pool) : pool_(pool) {
   }
   memory_ = std::make_unique<ScratchMapping>(2 * kPageSize);
   if (*memory_ && pool_.huge_pages_)
-    advise(page_at(address()), MADV_HUGEPAGE);
+    advise(page_at(address()), Advice::kHugePage);
 }
 
 BufferPool::Buffer::~Buffer() {

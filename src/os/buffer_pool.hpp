@@ -1,9 +1,9 @@
 #pragma once
 
+#include "base/mutex.hpp"
 #include "os/posix.hpp"
 
 #include <memory>
-#include <mutex>
 #include <vector>
 
 namespace elbowroom {
@@ -35,7 +35,7 @@ public:
 
 private:
   bool huge_pages_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::vector<std::unique_ptr<ScratchMapping>> idle_;
 };
 

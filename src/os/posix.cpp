@@ -52,14 +52,6 @@ Bytes system_page_size() {
   return size;
 }
 
-bool protect(AddressRange range, int protection) {
-  return ::mprotect(pointer_to(range.begin), range.size(), protection) == 0;
-}
-
-bool advise(AddressRange range, int advice) {
-  return ::madvise(pointer_to(range.begin), range.size(), advice) == 0;
-}
-
 struct flock byte_lock(short type, off_t begin, off_t end) {
   struct flock lock {};
   lock.l_type = type;

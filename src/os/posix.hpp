@@ -1,6 +1,6 @@
 #pragma once
 
-#include "elbowroom/detail/address.hpp"
+#include "os/mappings.hpp"
 
 #include <fcntl.h>
 
@@ -66,9 +66,6 @@ private:
 
 /// The kernel's own page size: the unit of protection and of direct I/O.
 Bytes system_page_size();
-
-[[nodiscard]] bool protect(AddressRange range, int protection);
-bool advise(AddressRange range, int advice);
 
 /// For `fcntl`: a lock of `type` on a file's bytes from `begin` up to `end`.
 struct flock byte_lock(short type, off_t begin, off_t end);

@@ -20,7 +20,7 @@ std::atomic<bool> is_set_aside;
 
 void give_back() {
   if (const Address begin = spare.load(); begin != 0)
-    (void)protect(AddressRange::sized(begin, kSparePages * system_page_size()), PROT_NONE);
+    (void)protect(AddressRange::sized(begin, kSparePages * system_page_size()), Protection::kNone);
   is_set_aside = false;
 }
 
@@ -43,7 +43,7 @@ bool set_mappings_aside() {
   const Bytes size = system_page_size();
   for (Bytes index = 0; index < kSparePages; ++index) {
     if (!protect(AddressRange::sized(spare + index * size, size),
-                 index % 2 == 0 ? PROT_NONE : PROT_READ)) {
+                 index % 2 == 0 ? Protection::kNone : Protection::kRead)) {
       give_back();
       errno = ENOMEM;
       return false;

@@ -1,10 +1,11 @@
 #pragma once
 
 #include "base/fingerprint.hpp"
+#include "base/mutex.hpp"
 #include "os/spill_slots.hpp"
 
 #include <chrono>
-#include <mutex>
+#include <span>
 
 namespace elbowroom {
 
@@ -98,7 +99,7 @@ private:
   SpillSettings settings_;
   Descriptor file_;
   bool direct_;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   SpillSlots slots_;
   std::string trouble_;
   Time writes_free_at_;

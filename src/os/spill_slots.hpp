@@ -1,13 +1,16 @@
 #pragma once
 
 #include "os/posix.hpp"
-#include "core/spill_tier.hpp"
 
 #include <map>
 #include <set>
 #include <vector>
 
 namespace elbowroom {
+
+/// A page's place in a spill tier.
+using Slot = std::uint32_t;
+inline constexpr Slot kNoSlot = 0;
 
 /// Which page-sized parts of the spill file are free. Not thread-safe.
 ///

@@ -5,9 +5,10 @@
 namespace elbowroom {
 namespace {
 
-/// On the host, one word in each of these. It is odd in words, so that it meets every column.
+/// Where the processor reaches it, one word in each of these. It is odd in words, so that it meets
+/// every column.
 constexpr Bytes kSampleStride = 8 * kKiB + 8;
-/// On a GPU, where each copy costs a call, this much of each page.
+/// Elsewhere, where each copy costs a call, this much of each page.
 constexpr Bytes kSampleOfPage = 4 * kKiB;
 
 void absorb(Fingerprint& digest, Fingerprint part) {
@@ -34,22 +35,22 @@ void absorb_all(Fingerprint& digest, AddressRange bytes) {
 
 std::optional<Fingerprint> digest_of(Ledger& ledger, const Block& block, bool takes_all) {
   const AddressRange bytes = AddressRange::sized(block.range.begin, block.requested);
-  const bool is_gpu = ledger.order != nullptr;
+  const bool is_staged = !ledger.device.traits.is_addressable;
   Fingerprint digest = 0;
-  if (!is_gpu && !takes_all) {
+  if (!is_staged && !takes_all) {
     absorb_words(digest, bytes, kSampleStride);
     return digest;
   }
-  if (is_gpu && !ledger.order->drain())
+  if (!ledger.device.drain())
     return std::nullopt;
   const Bytes most = takes_all ? kPageSize : kSampleOfPage;
-  std::vector<char> staged(is_gpu ? std::min(most, bytes.size()) : 0);
+  std::vector<char> staged(is_staged ? std::min(most, bytes.size()) : 0);
   for (Address at = bytes.begin; at < bytes.end; at += kPageSize) {
     const auto part = AddressRange::sized(at, std::min(most, bytes.end - at));
-    if (is_gpu && !ledger.backend.copy(address_of(staged.data()), part))
+    if (is_staged && !ledger.backend.copy(address_of(staged.data()), part))
       return std::nullopt;
     absorb_all(digest,
-               is_gpu ? AddressRange::sized(address_of(staged.data()), part.size()) : part);
+               is_staged ? AddressRange::sized(address_of(staged.data()), part.size()) : part);
   }
   return digest;
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "elbowroom/detail/runtime.hpp"
+#include "core/thread_state.hpp"
 #include "recompute/recipe_graph.hpp"
 
 #include <chrono>
@@ -26,17 +26,19 @@ struct Draft {
   /// Those of the node's inputs, and then that of a block which it fills.
   std::vector<Address> storages;
   std::vector<AddressRange> results;
-  /// The program's tensors that replays read on its behalf, and the most that one of them held. To
-  /// the history they are its own, so that in the next step they are in memory in time.
-  std::vector<Operand> replay_operands;
-  Bytes replay_need = 0;
   /// Blocks with a higher serial were made after it began.
   std::uint64_t last_serial = 0;
   std::chrono::steady_clock::time_point started;
   std::chrono::nanoseconds stalled_before{};
-  /// On a GPU: its key in `GpuTimes`, and what that said.
+  /// Where work is queued: its key in `QueuedTimes`, and what that said.
   std::uint64_t call = 0;
   std::optional<double> known_seconds;
 };
+
+inline Draft& draft_of(ThreadState& thread) {
+  if (!thread.draft)
+    thread.draft = std::make_shared<Draft>();
+  return *thread.draft;
+}
 
 } // namespace elbowroom

@@ -15,8 +15,7 @@ constexpr std::size_t kMostCompared = 256;
 
 bool Dropper::may_drop(const Value& value) const {
   const Block& block = *value.block;
-  bool is_idle = value.uses == 0 && block.pins == 0 && block.holds == 0 &&
-                 block.anchor == Anchor::kNone && block.moorings.empty();
+  bool is_idle = value.uses == 0 && block.may_move();
   if (is_idle)
     ledger_.table.for_pages(block, block.range, [&](const Page& page) {
       is_idle = is_idle && page.is(PageState::kResident) && !page.is_shared &&
@@ -34,14 +33,14 @@ std::uint64_t Dropper::distance_to_use(const Block& block) const {
 }
 
 Value* Dropper::cheapest(std::size_t stride) {
-  const std::span<Value* const> values = ledger_.recipes.droppable();
+  const std::span<Value* const> values = graph_.droppable();
   std::pair<double, Value*> best{HUGE_VAL, nullptr};
   for (std::size_t index = ++choices_ % stride; index < values.size(); index += stride) {
     Value& value = *values[index];
     if (!may_drop(value))
       continue;
-    const double rank = drop_rank(ledger_.recipes.estimate(value), ledger_.limit,
-                                  value.block->range.size(), distance_to_use(*value.block));
+    const double rank = drop_rank(graph_.estimate(value), ledger_.limit, value.block->range.size(),
+                                  distance_to_use(*value.block));
     if (rank < best.first)
       best = {rank, &value};
   }
@@ -51,7 +50,7 @@ Value* Dropper::cheapest(std::size_t stride) {
 bool Dropper::drop_cheapest(Lock& lock) {
   if (pauses_ != 0)
     return false;
-  const std::size_t stride = ledger_.recipes.droppable().size() / kMostCompared + 1;
+  const std::size_t stride = graph_.droppable().size() / kMostCompared + 1;
   Value* value = cheapest(stride);
   if (value == nullptr && stride > 1)
     value = cheapest(1);
@@ -59,20 +58,20 @@ bool Dropper::drop_cheapest(Lock& lock) {
 }
 
 void Dropper::drop_all(Lock& lock) {
-  const std::span<Value* const> droppable = ledger_.recipes.droppable();
+  const std::span<Value* const> droppable = graph_.droppable();
   for (Value* const value : std::vector(droppable.begin(), droppable.end()))
     if (pauses_ == 0 && may_drop(*value))
       (void)drop(lock, *value);
 }
 
 bool Dropper::drop_instead_of_spilling(Lock& lock, const Page& page) {
-  const Block* const block = ledger_.recipes.has_recipes() && pauses_ == 0 && !page.is_adopted
+  const Block* const block = graph_.has_recipes() && pauses_ == 0 && !page.is_adopted
                                  ? ledger_.table.find(page.range)
                                  : nullptr;
   Value* const value = block != nullptr && block->is_whole ? block->value : nullptr;
   if (value == nullptr || value->producer == nullptr || !may_drop(*value))
     return false;
-  return is_better_dropped(ledger_.recipes.estimate(*value), ledger_.limit,
+  return is_better_dropped(graph_.estimate(*value), ledger_.limit,
                            ledger_.spill_price.seconds_for(block->range.size())) &&
          drop(lock, *value);
 }
@@ -83,9 +82,9 @@ bool Dropper::drop(Lock& lock, Value& value) {
   if (!value.digest || (value.is_live && !take_pages(value.block->range)))
     return false;
   const bool is_own = !value.is_live;
-  ledger_.recipes.note_drop(value);
+  graph_.note_drop(value);
   if (is_own)
-    free_(lock, *ledger_.recipes.take_released());
+    allocator_.free(lock, *graph_.take_released());
   ledger_.changed.notify_all();
   return true;
 }
@@ -99,10 +98,9 @@ bool Dropper::take_pages(AddressRange range) {
     Page& page = ledger_.table.page(at);
     mover_.discard_copy(page);
     cache.salvage(at, !page.is_inherited);
-    page.reset(page.range, PageState::kDropped);
+    ledger_.table.renew(page, page.range, PageState::kDropped);
   }
   cache.trim_to(ledger_.limit);
-  ledger_.totals.dropped += range.size();
   ledger_.note_pages();
   return true;
 }
@@ -118,8 +116,8 @@ bool Dropper::refill(Block& dropped, Block& from) {
       return false;
     }
     mover_.discard_copy(source);
-    source.state = PageState::kDropped;
-    target.state = PageState::kResident;
+    ledger_.table.set_state(source, PageState::kDropped);
+    ledger_.table.set_state(target, PageState::kResident);
     target.touch(tick);
   }
   return true;

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "core/mover.hpp"
+#include "core/allocator.hpp"
+#include "recompute/recipe_graph.hpp"
 
 namespace elbowroom {
 
@@ -10,23 +11,13 @@ namespace elbowroom {
 /// lock held, and none lets go of it.
 class Dropper {
 public:
-  struct Settings {
-    /// It is given only blocks that are idle.
-    std::function<void(Lock&, Block&)> free;
-    /// Whether every byte is hashed, and not a sample.
-    bool checks_all;
-  };
+  Dropper(Ledger& ledger, Allocator& allocator, RecipeGraph& graph)
+      : ledger_(ledger), allocator_(allocator), mover_(allocator.pager().mover()), graph_(graph),
+        checks_all_(allocator.settings().check_recompute || allocator.settings().drop_always) {}
 
-  Dropper(Ledger& ledger, Mover& mover, Settings settings)
-      : ledger_(ledger), mover_(mover), free_(std::move(settings.free)),
-        checks_all_(settings.checks_all) {}
-
-  /// Drops what costs least for the room that it makes. False if nothing can be dropped.
+  /// See `Recomputation`.
   bool drop_cheapest(Lock& lock);
-
   void drop_all(Lock& lock);
-
-  /// Drops the block that `page` belongs to, if that costs less than to spill it.
   [[nodiscard]] bool drop_instead_of_spilling(Lock& lock, const Page& page);
 
   /// Whether `block` holds what `value` did when it was dropped. Nothing if it cannot be read.
@@ -48,9 +39,10 @@ private:
   [[nodiscard]] bool take_pages(AddressRange range);
 
   Ledger& ledger_;
+  Allocator& allocator_;
   Mover& mover_;
-  std::function<void(Lock&, Block&)> free_;
-  bool checks_all_;
+  RecipeGraph& graph_;
+  bool checks_all_; ///< every byte is hashed, and not a sample
   int pauses_ = 0;
   std::size_t choices_ = 0;
 };

@@ -26,7 +26,7 @@ Value* deepest_absent_input(const Node& node) {
 class Rebuilder::Turn {
 public:
   Turn(Rebuilder& rebuilder, Lock& lock, ThreadState& thread, Value& target)
-      : rebuilder_(rebuilder), graph_(rebuilder.ledger_.recipes), lock_(lock), thread_(thread),
+      : rebuilder_(rebuilder), graph_(rebuilder.graph_), lock_(lock), thread_(thread),
         target_(target) {
     rebuilder_.is_busy_ = thread_.is_replaying = true;
     graph_.demand(target_);
@@ -66,12 +66,11 @@ private:
 class Rebuilder::Replay {
 public:
   Replay(Rebuilder& rebuilder, Lock& lock, ThreadState& thread, Node& node)
-      : ledger_(rebuilder.ledger_), allocator_(rebuilder.allocator_), graph_(ledger_.recipes),
-        lock_(lock), thread_(thread), node_(node) {
+      : ledger_(rebuilder.ledger_), allocator_(rebuilder.allocator_), graph_(rebuilder.graph_),
+        dropper_(rebuilder.dropper_), lock_(lock), thread_(thread), node_(node) {
     graph_.set_keeping_recipes(true);
-    thread_.has_pins = true;
-    if (ledger_.order != nullptr)
-      thread_.stream_id = ledger_.order->id_of(allocator_.settings().current_stream());
+    thread_.has_leases = true;
+    thread_.stream_id = ledger_.device.current_stream();
     for (const Node::Input& input : node_.inputs)
       use(*input.value);
     for (Value* const output : node_.outputs) {
@@ -87,10 +86,9 @@ public:
 
   /// The node may not outlive this.
   ~Replay() {
-    if (ledger_.order != nullptr)
-      ledger_.order->note_unknown_work();
-    thread_.pins.release(ledger_);
-    thread_.has_pins = false;
+    ledger_.device.note_unknown_work();
+    thread_.working_set.release(ledger_);
+    thread_.has_leases = false;
     thread_.operands.resize(own_operands_);
     if (overwritten_ != nullptr)
       graph_.settle(*overwritten_);
@@ -131,30 +129,25 @@ private:
 
   /// For a call that the system has failed.
   [[nodiscard]] bool refuse() {
-    thread_.shortage = allocator_.refusal_by_system(thread_.pins, node_.need);
+    thread_.shortage = allocator_.refusal_by_system(thread_.working_set, node_.need);
     return false;
-  }
-
-  /// A GPU's replay is alone on it, so it needs no order among streams.
-  [[nodiscard]] bool wait_for_gpu() const {
-    return ledger_.order == nullptr || ledger_.order->drain();
   }
 
   [[nodiscard]] bool bring_in_inputs() {
     std::vector<Operand> operands;
-    std::vector<Operand>& declared = thread_.draft.replay_operands;
+    std::vector<Operand>& declared = thread_.replay_operands;
     for (const Node::Input& input : node_.inputs) {
       storages_.push_back(input.value->block->range.begin);
       operands.push_back({AddressRange::sized(storages_.back() + input.offset, input.size), 0});
-      if (input.value->is_live && thread_.draft.is_open && declared.size() < kMostDeclared)
+      if (input.value->is_live && draft_of(thread_).is_open && declared.size() < kMostDeclared)
         declared.push_back(
             {operands.back().span, kFirstPosition + static_cast<std::uint32_t>(declared.size())});
     }
-    thread_.draft.replay_need = std::max(thread_.draft.replay_need, node_.need);
+    thread_.replay_need = std::max(thread_.replay_need, node_.need);
     if (node_.target == Node::Target::kUpdate)
       operands.back().span = node_.inputs.back().value->block->range;
     ledger_.table.advance();
-    thread_.pins.pin_operands(ledger_, operands);
+    thread_.working_set.add_operands(ledger_, operands);
     return allocator_.bring_in(lock_, thread_) || allocator_.may_overdraw(thread_);
   }
 
@@ -165,14 +158,14 @@ private:
     Value* const old = node_.target == Node::Target::kUpdate ? node_.inputs.back().value : nullptr;
     if (old != nullptr && old->producer != nullptr && old->needs == 1 && is_resident(*old->block)) {
       overwritten_ = old;
-      thread_.pins.pin_made(ledger_, *old->block);
+      thread_.working_set.add_made(ledger_, *old->block);
       return true;
     }
     const Bytes size = wanted_[0]->size;
     made_[0] = allocator_.allocate(lock_, thread_, size);
     if (made_[0] == nullptr)
       return false;
-    thread_.pins.pin_made(ledger_, *made_[0]);
+    thread_.working_set.add_made(ledger_, *made_[0]);
     if (old == nullptr) {
       storages_.push_back(made_[0]->range.begin);
       return true;
@@ -180,7 +173,7 @@ private:
     const Address from = std::exchange(storages_.back(), made_[0]->range.begin);
     const bool is_copied = [&] {
       const Unlocked unlocked(lock_);
-      return wait_for_gpu() &&
+      return ledger_.device.drain() &&
              ledger_.backend.copy(storages_.back(), AddressRange::sized(from, size));
     }();
     return is_copied || refuse();
@@ -203,7 +196,8 @@ private:
       made_[index]->is_taken_over = true;
   }
 
-  /// False if the GPU could not be waited for.
+  /// A replay is alone on its device, so it needs no order among streams. False if that could not
+  /// be waited for.
   [[nodiscard]] bool call_recipe() {
     const auto stalled_before = ledger_.totals.stalled;
     // To the graph, the old value is whole until the end: were it missing meanwhile, every step of
@@ -216,12 +210,12 @@ private:
     bool has_run = false;
     try {
       const Unlocked unlocked(lock_);
-      if (!wait_for_gpu())
+      if (!ledger_.device.drain())
         return false;
       const auto now = allocator_.settings().operator_clock;
       const auto start = now();
       node_.recipe->replay(storages_, [this](auto... result) { take_result(result...); });
-      has_run = wait_for_gpu();
+      has_run = ledger_.device.drain();
       time = now() - start;
     } catch (...) {
       take_overwritten();
@@ -236,9 +230,9 @@ private:
 
   /// False if it cannot be read.
   [[nodiscard]] bool check(const Value& value, const Block* made) const {
-    const bool fits = made != nullptr && made->requested == value.size && made->pins != 0 &&
-                      (value.block == nullptr || made->is_whole);
-    const auto matches = fits ? allocator_.pager().dropper().matches(value, *made) : false;
+    const bool fits = made != nullptr && made->requested == value.size &&
+                      made->has(Lease::kOperator) && (value.block == nullptr || made->is_whole);
+    const auto matches = fits ? dropper_.matches(value, *made) : false;
     if (matches == false)
       throw std::runtime_error(
           std::string("elbowroom dropped a result of ") + node_.recipe->name() +
@@ -248,8 +242,8 @@ private:
   }
 
   [[nodiscard]] bool install(Value& value, Block*& made) {
-    set_anchor(ledger_, *made, Anchor::kNone);
-    if (value.block != nullptr && !allocator_.pager().dropper().refill(*value.block, *made))
+    ledger_.table.release_locks(*made);
+    if (value.block != nullptr && !dropper_.refill(*value.block, *made))
       return false;
     graph_.note_rebuilt(value, value.block == nullptr ? std::exchange(made, nullptr) : nullptr);
     ledger_.totals.recomputed += value.size;
@@ -259,6 +253,7 @@ private:
   Ledger& ledger_;
   Allocator& allocator_;
   RecipeGraph& graph_;
+  Dropper& dropper_;
   Lock& lock_;
   ThreadState& thread_;
   Node& node_;
@@ -267,7 +262,7 @@ private:
   std::vector<Block*> made_;   ///< by result, until a value has taken it
   std::vector<Address> storages_;
   Value* overwritten_ = nullptr;
-  /// On a GPU a nested call adds to the thread's operands, and the recipe's are not the
+  /// A nested call may add to the thread's operands, and the recipe's are not the
   /// operator's.
   std::size_t own_operands_ = thread_.operands.size();
 };
@@ -302,12 +297,28 @@ bool Rebuilder::rebuild(Lock& lock, ThreadState& thread, Value& value) {
   return true;
 }
 
+bool Rebuilder::settle_dependents(Lock& lock, ThreadState& thread, Value& value, Bytes most) {
+  for (wait_for_turn(lock); value.producer == nullptr && value.needs != 0;) {
+    Value& dependent = RecipeGraph::dependent_of(value);
+    if (dependent.size > most)
+      break;
+    most -= dependent.size;
+    const RecipeGraph::Use in_use(graph_, dependent);
+    if (!rebuild(lock, thread, dependent))
+      return false;
+    wait_for_turn(lock);
+    if (dependent.has_bytes)
+      graph_.forget_recipe(dependent);
+  }
+  return true;
+}
+
 void Rebuilder::wait_for_turn(Lock& lock) {
   ledger_.changed.wait(lock, [&] { return !is_busy_; });
 }
 
 void Rebuilder::free_released(Lock& lock) {
-  while (Block* const block = ledger_.recipes.take_released())
+  while (Block* const block = graph_.take_released())
     allocator_.free(lock, *block);
 }
 

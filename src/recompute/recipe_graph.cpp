@@ -163,8 +163,8 @@ Value& RecipeGraph::dependent_of(const Value& value) {
   }
 }
 
-RecipeGraph::Estimate RecipeGraph::estimate(const Value& value) {
-  Estimate estimate{.stretch = value.size};
+DropEstimate RecipeGraph::estimate(const Value& value) {
+  DropEstimate estimate{.stretch = value.size};
   int visits_left = kMostVisits;
   const std::uint64_t visit = ++visits_;
   const auto reach = [&](Node* node) {

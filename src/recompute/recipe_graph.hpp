@@ -1,7 +1,8 @@
 #pragma once
 
-#include "elbowroom/detail/recipe.hpp"
 #include "core/block_table.hpp"
+#include "elbowroom/detail/recipe.hpp"
+#include "policy/choice.hpp"
 
 #include <list>
 
@@ -70,15 +71,6 @@ struct Node {
 /// recipes that read it go, and their outputs become sources. Not thread-safe.
 class RecipeGraph {
 public:
-  struct Estimate {
-    double seconds = 0; ///< its recipe, and those of ancestors that only it would need
-    /// Recipes around it that are needed already. They would all have to run at one time.
-    double nearby_seconds = 0;
-    /// It, and the program's dropped tensors that those recipes would bring back with it.
-    Bytes stretch = 0;
-    Bytes need = 0; ///< the most of any of its recipes
-  };
-
   /// Made and destroyed under the lock.
   class Use {
   public:
@@ -141,7 +133,7 @@ public:
   [[nodiscard]] std::span<Value* const> droppable() const { return droppable_; }
 
   /// What it would take to make one of those again. The cost of asking is bounded.
-  [[nodiscard]] Estimate estimate(const Value& value);
+  [[nodiscard]] DropEstimate estimate(const Value& value);
 
   [[nodiscard]] bool has_recipes() const { return !nodes_.empty(); }
   [[nodiscard]] Bytes footprint() const { return footprint_; }

@@ -1,5 +1,3 @@
-// What happens around an operator. Accesses that are no operator's are in escapes.cpp.
-
 #include "recompute/recomputer.hpp"
 
 namespace elbowroom {
@@ -33,19 +31,16 @@ Node::Input input_for(Value& value, const StorageAccess& access) {
 
 } // namespace
 
-Recomputer::Recomputer(Ledger& ledger, Allocator& allocator)
-    : ledger_(ledger), allocator_(allocator), graph_(ledger.recipes),
-      rebuilder_(ledger, allocator) {}
-
-Block* Recomputer::block_at(Address address) const {
-  Block* const block = ledger_.table.find(AddressRange::sized(address, 1));
-  return block != nullptr && !block->is_slab() && !block->adopted_pages ? block : nullptr;
+void Recomputer::install(Ledger& ledger, Allocator& allocator) {
+  if (allocator.settings().recompute)
+    ledger.recomputation = std::make_unique<Recomputer>(ledger, allocator);
 }
 
 void Recomputer::open(Draft& draft, const Operation& operation) const {
   draft.is_open = true;
-  draft.prospect = ledger_.keeps_recipes && service_.is_running() ? operation.prospect(is_gpu())
-                                                                  : Prospect::kNone;
+  draft.prospect = ledger_.keeps_recipes && service_.is_running()
+                       ? operation.prospect(traits_.queues_work)
+                       : Prospect::kNone;
   draft.last_serial = ledger_.table.last_serial();
   draft.accesses.clear();
   draft.storages.clear();
@@ -58,11 +53,11 @@ void Recomputer::open(Draft& draft, const Operation& operation) const {
 bool Recomputer::prepare(Lock& lock, ThreadState& thread) {
   if (!ledger_.keeps_recipes && !graph_.has_recipes())
     return true;
-  start_serving();
+  service_.start();
   // Another library may have replaced the handler since the last operator.
-  if (ledger_.totals.dropped != 0 && !is_gpu())
+  if (ledger_.counts().dropped != 0 && traits_.is_addressable)
     FaultGate::install_handler();
-  Draft& draft = thread.draft;
+  Draft& draft = draft_of(thread);
   open(draft, *thread.operation);
   release_outsized_sources(lock, thread);
   if (!rebuild_operands(lock, thread))
@@ -78,11 +73,11 @@ bool Recomputer::prepare(Lock& lock, ThreadState& thread) {
 void Recomputer::join_late(ThreadState& thread) {
   if (!ledger_.keeps_recipes)
     return;
-  start_serving();
-  Draft& draft = thread.draft;
+  service_.start();
+  Draft& draft = draft_of(thread);
   open(draft, *thread.operation);
   for (const StorageAccess& access : draft.accesses)
-    if (block_at(access.span.begin) != nullptr)
+    if (ledger_.table.find_own(access.span.begin) != nullptr)
       draft.prospect = Prospect::kNone;
 }
 
@@ -90,52 +85,36 @@ void Recomputer::join_late(ThreadState& thread) {
 /// Nothing can be replayed inside a free, so that waits until here.
 void Recomputer::release_outsized_sources(Lock& lock, ThreadState& thread) {
   for (const Address address : std::exchange(newly_kept_, {})) {
-    const Block* const block = block_at(address);
+    const Block* const block = ledger_.table.find_own(address);
     if (block == nullptr || block->value == nullptr || block->value->is_live)
       continue;
     const RecipeGraph::Use in_use(graph_, *block->value);
-    if (!settle_dependents(lock, thread, *block->value, block->requested / 2))
+    if (!rebuilder_.settle_dependents(lock, thread, *block->value, block->requested / 2))
       thread.shortage.reset();
   }
   rebuilder_.free_released(lock);
 }
 
 bool Recomputer::rebuild_operands(Lock& lock, ThreadState& thread) {
-  Draft& draft = thread.draft;
+  Draft& draft = draft_of(thread);
   for (const StorageAccess& access : draft.accesses)
-    if (const Block* const block = block_at(access.span.begin); block && block->value != nullptr)
+    if (const Block* const block = ledger_.table.find_own(access.span.begin);
+        block && block->value != nullptr)
       use(draft, *block->value);
   return std::all_of(draft.used.begin(), draft.used.end(),
                      [&](Value* value) { return rebuilder_.rebuild(lock, thread, *value); });
 }
 
-/// Rebuilds, for good, up to `most` of the tensors that need `value`, if it is a source. It is then
-/// this thread's turn.
-bool Recomputer::settle_dependents(Lock& lock, ThreadState& thread, Value& value, Bytes most) {
-  for (rebuilder_.wait_for_turn(lock); value.producer == nullptr && value.needs != 0;) {
-    Value& dependent = RecipeGraph::dependent_of(value);
-    if (dependent.size > most)
-      break;
-    most -= dependent.size;
-    const RecipeGraph::Use in_use(graph_, dependent);
-    if (!rebuilder_.rebuild(lock, thread, dependent))
-      return false;
-    rebuilder_.wait_for_turn(lock);
-    if (dependent.has_bytes)
-      graph_.forget_recipe(dependent);
-  }
-  return true;
-}
-
 bool Recomputer::overwrite(Lock& lock, ThreadState& thread, const StorageAccess& access) {
-  Draft& draft = thread.draft;
-  Block* block = block_at(access.span.begin);
+  Draft& draft = draft_of(thread);
+  Block* block = ledger_.table.find_own(access.span.begin);
   Value* overwritten = nullptr;
   // Another thread may be writing another part of the block.
-  for (; block != nullptr && block->value != nullptr; block = block_at(access.span.begin)) {
+  for (; block != nullptr && block->value != nullptr;
+       block = ledger_.table.find_own(access.span.begin)) {
     Value& old = *block->value;
     use(draft, old);
-    if (!rebuilder_.rebuild(lock, thread, old) || !settle_dependents(lock, thread, old))
+    if (!rebuilder_.rebuild(lock, thread, old) || !rebuilder_.settle_dependents(lock, thread, old))
       return false;
     if (old.is_live)
       graph_.note_overwrite(*(overwritten = &old));
@@ -156,7 +135,8 @@ bool Recomputer::overwrite(Lock& lock, ThreadState& thread, const StorageAccess&
 /// An operator with a prospect writes one argument at most, side effects aside.
 void Recomputer::list_inputs(Draft& draft) {
   for (const StorageAccess& access : draft.accesses) {
-    Block* const block = access.kind == Kind::kRead ? block_at(access.span.begin) : nullptr;
+    Block* const block =
+        access.kind == Kind::kRead ? ledger_.table.find_own(access.span.begin) : nullptr;
     if (!is_followable(block, access))
       continue;
     Value& value = block->value != nullptr ? *block->value : graph_.add(*block);
@@ -180,32 +160,32 @@ void Recomputer::list_inputs(Draft& draft) {
 /// Under the lock, so that no capture begins meanwhile: a wait would spoil it.
 void Recomputer::wait_to_be_timed(const Draft& draft) const {
   if (!draft.known_seconds && ledger_.freezes == 0)
-    (void)ledger_.order->drain();
+    (void)ledger_.device.drain();
 }
 
-void Recomputer::start_clock(ThreadState& thread) const {
-  Draft& draft = thread.draft;
+void Recomputer::start_clock(ThreadState& thread) {
+  Draft& draft = draft_of(thread);
   if (draft.prospect == Prospect::kNone)
     return;
   draft.known_seconds.reset();
-  if (is_gpu()) {
-    draft.call = mixed(mixed(0, thread.operation->id()), thread.pins.operand_bytes());
-    draft.known_seconds = gpu_times_.find(draft.call);
+  if (traits_.queues_work) {
+    draft.call = mixed(mixed(0, thread.operation->id()), thread.working_set.operand_bytes());
+    draft.known_seconds = queued_times_.find(draft.call);
     wait_to_be_timed(draft);
   }
   draft.started = allocator_.settings().operator_clock();
   draft.stalled_before = ledger_.totals.stalled;
 }
 
-void Recomputer::describe(ThreadState& thread, const Operation& operation, bool succeeded) const {
-  Draft& draft = thread.draft;
+void Recomputer::describe(ThreadState& thread, const Operation& operation, bool succeeded) {
+  Draft& draft = draft_of(thread);
   if (!draft.is_open)
     return;
-  operation.watch_storages(allocator_.settings().drop_always || is_gpu() ? 1
-                                                                          : kLargestSmallBlock + 1);
+  operation.watch_storages(
+      allocator_.settings().drop_always || !traits_.is_addressable ? 1 : kLargestSmallBlock + 1);
   if (!succeeded || draft.prospect == Prospect::kNone)
     return;
-  if (is_gpu()) {
+  if (traits_.queues_work) {
     const Lock lock(ledger_.mutex);
     wait_to_be_timed(draft);
   }
@@ -217,7 +197,7 @@ void Recomputer::describe(ThreadState& thread, const Operation& operation, bool 
   for (const AddressRange result : draft.results)
     if (ledger_.heap.addresses().contains(result.begin))
       largest = std::max(largest, result.size());
-  if (largest < allocator_.smallest_recorded())
+  if (largest < padding_.smallest_recorded())
     return;
   try {
     draft.node.recipe = operation.make_recipe(draft.storages, copy_allowance(largest));
@@ -242,7 +222,7 @@ bool Recomputer::list_outputs(Draft& draft) {
   }
   bool has_output = false;
   for (const AddressRange result : draft.results) {
-    Block* const block = result.empty() ? nullptr : block_at(result.begin);
+    Block* const block = result.empty() ? nullptr : ledger_.table.find_own(result.begin);
     const bool is_new = is_followable(block, {result, result, Kind::kFill, true}) &&
                         block->trail.serial > draft.last_serial && block->value == nullptr;
     node.outputs.push_back(is_new ? &graph_.add(*block) : nullptr);
@@ -252,26 +232,26 @@ bool Recomputer::list_outputs(Draft& draft) {
 }
 
 void Recomputer::finish(Lock& lock, ThreadState& thread) {
-  Draft& draft = thread.draft;
+  Draft& draft = draft_of(thread);
   if (!std::exchange(draft.is_open, false))
     return;
   if (draft.prospect != Prospect::kNone && draft.node.seconds != 0) {
     const std::chrono::duration<double> stalled = ledger_.totals.stalled - draft.stalled_before;
     draft.node.seconds = draft.known_seconds.value_or(
         std::max(draft.node.seconds - stalled.count(), draft.node.seconds / 16));
-    if (is_gpu() && !draft.known_seconds)
-      gpu_times_.note(draft.call, draft.node.seconds);
+    if (traits_.queues_work && !draft.known_seconds)
+      queued_times_.note(draft.call, draft.node.seconds);
   }
   // Once recipes are no longer kept, and there are none, operators stop declaring their writes.
   if (draft.node.recipe && ledger_.keeps_recipes &&
-      graph_.trim_to(spills() ? kMostFootprint : kMostFootprintWithoutSpilling) &&
+      graph_.trim_to(ledger_.tier != nullptr ? kMostFootprint : kMostFootprintWithoutSpilling) &&
       list_outputs(draft)) {
-    draft.node.need = thread.pins.operand_bytes() + thread.pins.peak_made_bytes();
+    draft.node.need = thread.working_set.operand_bytes() + thread.working_set.peak_made_bytes();
     graph_.record(std::move(draft.node));
   }
   draft.node = {};
-  draft.replay_operands.clear();
-  draft.replay_need = 0;
+  thread.replay_operands.clear();
+  thread.replay_need = 0;
   draft.prospect = Prospect::kNone;
   for (Value* const value : draft.written)
     value->is_being_written = false;
@@ -282,9 +262,9 @@ void Recomputer::finish(Lock& lock, ThreadState& thread) {
   rebuilder_.free_released(lock);
 }
 
-void Recomputer::free(Lock& lock, Block& block) {
+bool Recomputer::take_freed(Lock& lock, Block& block) {
   if (std::exchange(block.is_taken_over, false))
-    return;
+    return true;
   if (block.value != nullptr && graph_.note_free(*block.value)) {
     allocator_.note_death(block);
     newly_kept_.push_back(block.range.begin);
@@ -292,6 +272,14 @@ void Recomputer::free(Lock& lock, Block& block) {
     allocator_.free(lock, block);
   }
   rebuilder_.free_released(lock);
+  return true;
+}
+
+Recomputation::Status Recomputer::status_of(const Block& block) const {
+  const Value* const value = block.value;
+  if (value == nullptr)
+    return {};
+  return {!value->is_live, value->uses != 0, value->needs != 0, value->producer != nullptr};
 }
 
 } // namespace elbowroom

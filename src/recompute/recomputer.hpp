@@ -1,75 +1,62 @@
 #pragma once
 
-#include "os/fault_gate.hpp"
-#include "recompute/gpu_times.hpp"
-#include "recompute/rebuilder.hpp"
-#include "recompute/service_thread.hpp"
+#include "recompute/padding.hpp"
+#include "recompute/queued_times.hpp"
+#include "recompute/replay_service.hpp"
 
 namespace elbowroom {
 
 /// Keeps the recipe graph true to what the program does, and gives it back what was dropped.
-///
-/// Calls that take a lock take the ledger's, held, and may let go of it. The others take it
-/// themselves if they need it.
-class Recomputer final : private FaultMender {
+class Recomputer final : public Recomputation {
 public:
-  Recomputer(Ledger& ledger, Allocator& allocator);
+  /// Gives an arena that has not been used yet one, if its settings ask for that.
+  static void install(Ledger& ledger, Allocator& allocator);
 
-  /// Before an operator's operands are pinned: rebuilds them, and whatever needs the bytes that it
-  /// will overwrite. False as for `Rebuilder::rebuild`. `finish` follows either way.
-  [[nodiscard]] bool prepare(Lock& lock, ThreadState& thread);
+  Recomputer(Ledger& ledger, Allocator& allocator) : ledger_(ledger), allocator_(allocator) {}
 
-  /// The same for one that is already running, and has used nothing large.
-  void join_late(ThreadState& thread);
+  [[nodiscard]] bool prepare(Lock& lock, ThreadState& thread) override;
+  void join_late(ThreadState& thread) override;
+  void start_clock(ThreadState& thread) override;
+  void describe(ThreadState& thread, const Operation& operation, bool succeeded) override;
+  void finish(Lock& lock, ThreadState& thread) override;
+  [[nodiscard]] bool take_freed(Lock& lock, Block& block) override;
+  [[nodiscard]] Status status_of(const Block& block) const override;
+  [[nodiscard]] bool has_recipes() const override { return graph_.has_recipes(); }
 
-  /// Once its operands are in memory.
-  void start_clock(ThreadState& thread) const;
-
-  /// After it, with the lock free, and then with the lock held.
-  void describe(ThreadState& thread, const Operation& operation, bool succeeded) const;
-  void finish(Lock& lock, ThreadState& thread);
-
-  /// The program has freed `block`.
-  void free(Lock& lock, Block& block);
-
-  /// The block at `address` may be read or written undeclared: for a moment, or from now on.
-  /// Says why not, if what has to be rebuilt first does not fit.
-  [[nodiscard]] std::optional<Shortage> escape(Address address, bool is_lasting);
-
-  /// Rebuilds as much as fits, oldest first, and drops nothing until `resume_dropping`. They nest.
-  void stop_dropping();
-  void resume_dropping();
+  [[nodiscard]] bool gets_whole_pages(const ThreadState& thread, Bytes size) override {
+    return padding_.gets_whole_pages(thread, size);
+  }
+  bool drop_cheapest(Lock& lock) override { return dropper_.drop_cheapest(lock); }
+  void drop_all(Lock& lock) override { dropper_.drop_all(lock); }
+  [[nodiscard]] bool drop_instead_of_spilling(Lock& lock, const Page& page) override {
+    return dropper_.drop_instead_of_spilling(lock, page);
+  }
+  void end_dropping() override { dropper_.pause(); }
+  [[nodiscard]] std::optional<Shortage> escape(Address address, bool is_lasting) override {
+    return service_.escape(address, is_lasting);
+  }
+  void stop_dropping() override { service_.stop_dropping(); }
+  void resume_dropping() override { service_.resume_dropping(); }
 
 private:
-  [[nodiscard]] bool mend(Address address) override;
-  [[nodiscard]] Block* block_at(Address address) const;
   void open(Draft& draft, const Operation& operation) const;
   [[nodiscard]] bool rebuild_operands(Lock& lock, ThreadState& thread);
-  [[nodiscard]] bool settle_dependents(Lock& lock, ThreadState& thread, Value& value,
-                                       Bytes most = SIZE_MAX);
   void release_outsized_sources(Lock& lock, ThreadState& thread);
   [[nodiscard]] bool overwrite(Lock& lock, ThreadState& thread, const StorageAccess& access);
   void wait_to_be_timed(const Draft& draft) const;
   void list_inputs(Draft& draft);
   [[nodiscard]] bool list_outputs(Draft& draft);
 
-  void start_serving();
-  [[nodiscard]] bool is_gpu() const { return ledger_.order != nullptr; }
-  [[nodiscard]] bool spills() const { return allocator_.pager().mover().tier() != nullptr; }
-  [[nodiscard]] std::optional<Shortage> rebuild_undeclared(Address address, bool may_overdraw);
-
-  /// Runs `job` on the service thread, with the lock held.
-  void serve(Overdraft overdraft, const std::function<void(Lock&, ThreadState&)>& job);
-
   Ledger& ledger_;
   Allocator& allocator_;
-  RecipeGraph& graph_;
-  Rebuilder rebuilder_;
-  GpuTimes gpu_times_;
+  const DeviceTraits& traits_ = ledger_.device.traits;
+  RecipeGraph graph_;
+  Padding padding_{ledger_, allocator_};
+  Dropper dropper_{ledger_, allocator_, graph_};
+  Rebuilder rebuilder_{ledger_, allocator_, graph_, dropper_};
+  ReplayService service_{ledger_, allocator_, graph_, dropper_, rebuilder_};
+  QueuedTimes queued_times_;
   std::vector<Address> newly_kept_;
-  ServiceThread service_;
-  pid_t process_ = 0;
-  std::optional<FaultMender::Enrolment> enrolment_;
 };
 
 } // namespace elbowroom

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <condition_variable>
+#include "base/mutex.hpp"
+
 #include <functional>
-#include <mutex>
 #include <thread>
 
 namespace elbowroom {
@@ -31,8 +31,8 @@ private:
 
   void work();
 
-  std::mutex mutex_;
-  std::condition_variable changed_;
+  Mutex mutex_{Rank::kRuntime};
+  Condition changed_;
   Request* request_ = nullptr;
   bool is_stopping_ = false;
   std::thread thread_;

@@ -1,7 +1,5 @@
 #include "runtime/array_heap.hpp"
 
-#include <pthread.h>
-
 #include <cstring>
 
 namespace elbowroom {
@@ -15,8 +13,7 @@ constexpr Bytes kSmallestArray = 2 * kAlignment;
 } // namespace
 
 ArrayHeap::ArrayHeap(ProcessRuntime& runtime) : runtime_(runtime) {
-  static std::mutex* const kMutex = &small_.mutex();
-  ::pthread_atfork([] { kMutex->lock(); }, [] { kMutex->unlock(); }, [] { kMutex->unlock(); });
+  listen_for_forks();
 }
 
 bool ArrayHeap::takes(Bytes size) {

@@ -1,13 +1,13 @@
 #pragma once
 
-#include "runtime/process_runtime.hpp"
 #include "host/small_arrays.hpp"
+#include "runtime/process_runtime.hpp"
 
 namespace elbowroom {
 
 /// The calls of `malloc`, on the process's host arena, for a library that declares no access.
 /// What it does not take is left to that library's own allocator. One is made, and lives for ever.
-class ArrayHeap {
+class ArrayHeap final : private ForkListener {
 public:
   explicit ArrayHeap(ProcessRuntime& runtime);
 
@@ -35,6 +35,10 @@ private:
   [[nodiscard]] static bool is_small(const void* array) {
     return address_of(array) % kAlignment == 0;
   }
+
+  void before_fork() override { small_.mutex().lock(); }
+  void after_fork() override { small_.mutex().unlock(); }
+  void in_child() override { after_fork(); }
 
   ProcessRuntime& runtime_;
   SmallArrays small_;

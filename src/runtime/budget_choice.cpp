@@ -1,8 +1,8 @@
 #include "runtime/budget_choice.hpp"
 
-#include "os/machine_memory.hpp"
-#include "core/budget.hpp"
 #include "base/sizes.hpp"
+#include "core/budget.hpp"
+#include "os/machine_memory.hpp"
 
 #include <algorithm>
 

@@ -1,9 +1,9 @@
 #pragma once
 
+#include "base/mutex.hpp"
 #include "os/child_memory.hpp"
 
 #include <chrono>
-#include <mutex>
 
 namespace elbowroom {
 
@@ -18,7 +18,7 @@ public:
   [[nodiscard]] ChildMemory::Reading peak();
 
 private:
-  std::mutex mutex_;
+  Mutex mutex_{Rank::kRuntime};
   ChildMemory memory_;
   ChildMemory::Reading peak_;
   Bytes reported_ = 0;

@@ -27,10 +27,10 @@ void Collectives::run(std::span<const AddressRange> buffers, bool ends_unaided,
   const auto running = std::make_shared<Running>(Running{{}, ends_unaided ? size : 0, {}});
   try {
     for (const AddressRange buffer : buffers)
-      running->blocks.push_back(arena_.moor(buffer, "a collective"));
+      running->blocks.push_back(arena_.pointers().lend(buffer, "a collective"));
     running->is_over = start();
   } catch (...) {
-    arena_.cast_off(running->blocks);
+    arena_.pointers().end_loans(running->blocks);
     throw;
   }
   const std::lock_guard lock(mutex_);
@@ -51,7 +51,7 @@ Bytes Collectives::poll() {
     }
     lock.lock();
     if (std::erase(running_, each) != 0)
-      arena_.cast_off(each->blocks);
+      arena_.pointers().end_loans(each->blocks);
     has_any_ = !running_.empty();
     lock.unlock();
   }

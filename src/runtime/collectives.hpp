@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/mutex.hpp"
 #include "core/arena.hpp"
 
 namespace elbowroom {
@@ -25,7 +26,7 @@ public:
 
 private:
   struct Running {
-    std::vector<Arena::Mooring> blocks;
+    std::vector<Pointers::Loan> blocks;
     Bytes awaited; ///< zero unless it ends unaided
     IsOver is_over;
   };
@@ -34,7 +35,7 @@ private:
   [[nodiscard]] Bytes poll();
 
   Arena& arena_;
-  std::mutex mutex_;
+  Mutex mutex_{Rank::kRuntime};
   std::vector<std::shared_ptr<Running>> running_;
   std::atomic<bool> has_any_ = false;
 };

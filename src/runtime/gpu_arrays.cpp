@@ -27,27 +27,27 @@ std::optional<GpuArrays::Array> GpuArrays::allocate(int index, Bytes size, Strea
 }
 
 std::optional<GpuArrays::Array> GpuArrays::place(ProcessGpus::Gpu& gpu, Bytes size,
-                                                   StreamKey stream) {
+                                                 StreamKey stream) {
   finish_frees();
-  ThreadContext& seats = runtime_.this_thread();
-  gpus_.seat(seats);
+  ThreadContext& thread = runtime_.this_thread();
+  gpus_.join(thread);
   const std::lock_guard lock(stream_ids_mutex_);
   const std::optional<std::size_t> stream_id = stream != 0 ? stream_id_for(gpu, stream) : 0;
   if (!stream_id)
     return std::nullopt;
   // No operator runs on such a handle, so the arena never records an event there.
   void* const handle = stream != 0 ? &stream_ids_[gpu.index].streams[*stream_id] : nullptr;
-  const Address block = gpu.arena.allocate(seats.gpus[gpu.seat], size, handle);
+  const Address block = gpu.arena.allocate(thread.gpus[gpu.place], size, handle);
   if (block == 0)
     return std::nullopt;
   try {
-    gpu.arena->keep_in_place(block);
+    gpu.arena->pointers().keep_in_place(block);
   } catch (const OutOfMemory&) {
     gpu.arena.free(block);
     throw;
   }
   if (Recording* const recording = runtime_.recording())
-    recording->note_array(gpu.arena->device(), AddressRange::sized(block, size), false);
+    recording->note_array(gpu.arena->trace_id(), AddressRange::sized(block, size), false);
   return Array{gpu.index, pointer_to(block), stream, *stream_id};
 }
 
@@ -99,7 +99,7 @@ void GpuArrays::finish_frees() {
 }
 
 void GpuArrays::free_now(const Array& array) {
-  WorkOrder& order = gpus_.at(array.gpu).arena.order();
+  cuda::Streams& order = gpus_.at(array.gpu).arena.order();
   const std::lock_guard lock(stream_ids_mutex_);
   const bool has_lost_stream_id =
       array.stream != 0 && stream_ids_[array.gpu].streams[array.stream_id] != array.stream;

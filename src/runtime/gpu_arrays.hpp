@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/mutex.hpp"
 #include "runtime/process_runtime.hpp"
 
 namespace elbowroom {
@@ -33,7 +34,8 @@ public:
   void finish_frees();
 
 private:
-  /// Streams come and go, and an arena's stream ids keep their addresses for ever. So these are lent.
+  /// Streams come and go, and an arena's stream ids keep their addresses for ever. So these are
+  /// lent.
   static constexpr std::size_t kStreamIds = 48;
   struct StreamIds {
     std::array<StreamKey, kStreamIds> streams{};
@@ -50,10 +52,10 @@ private:
   std::atomic<std::size_t> joined_gpus_ = 1;
 
   /// Held from the choice of a stream id until its block is made or freed.
-  std::mutex stream_ids_mutex_;
+  Mutex stream_ids_mutex_{Rank::kRuntime};
   std::map<int, StreamIds> stream_ids_;
 
-  std::mutex unfinished_mutex_;
+  Mutex unfinished_mutex_{Rank::kRuntime};
   std::vector<Array> unfinished_;
 };
 

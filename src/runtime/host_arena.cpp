@@ -1,12 +1,9 @@
 #include "runtime/host_arena.hpp"
 
-#include "os/machine_memory.hpp"
-#include "host/disk_tier.hpp"
 #include "base/sizes.hpp"
+#include "host/disk_tier.hpp"
+#include "os/machine_memory.hpp"
 #include "os/spill_folder.hpp"
-
-#include <sys/resource.h>
-#include <unistd.h>
 
 #include <cerrno>
 #include <cstdlib>
@@ -28,8 +25,8 @@ bool drops_always() {
 }
 
 /// A program that may never need to spill is not stopped for want of a default folder.
-std::unique_ptr<SpillTier> open_tier(const Options& options, HostPages& pages,
-                                     HostFeatures features, std::string& why_not) {
+std::unique_ptr<DiskTier> open_tier(const Options& options, HostPages& pages, HostFeatures features,
+                                    std::string& why_not) {
   if (!options.spill)
     return nullptr;
   try {
@@ -50,7 +47,7 @@ std::unique_ptr<trace::Recorder> open_recorder(const Options& options) {
     print_notice("cannot write the trace to " + path + ": " + cause +
                  "; the program goes on unrecorded");
   };
-  Descriptor file = trace::create_trace_file(*options.trace);
+  Descriptor file = replace_file(*options.trace);
   if (!file) {
     complain(errno == ESPIPE ? "it is not a regular file" : error_text(errno));
     return nullptr;
@@ -68,13 +65,14 @@ Bytes available_besides(Bytes held) {
 
 /// Never destroyed, as the arena that uses it is not.
 Neighbours& neighbours() {
-  static auto* const instance = new Neighbours("/dev/shm/elbowroom-" + std::to_string(::geteuid()));
+  static auto* const instance = new Neighbours("/dev/shm/elbowroom-" + std::to_string(user_id()));
   return *instance;
 }
 
 /// A launcher's ranks share from the start, before the others are there to be counted.
 std::size_t ranks_on_this_machine() {
-  return std::max(std::strtoul(environment("LOCAL_WORLD_SIZE").data(), nullptr, 10), 1UL);
+  return std::max(std::strtoul(std::string(environment("LOCAL_WORLD_SIZE")).c_str(), nullptr, 10),
+                  1UL);
 }
 
 ArenaSettings settings_for(const Options& options, const std::string& why_no_spill,
@@ -88,22 +86,15 @@ ArenaSettings settings_for(const Options& options, const std::string& why_no_spi
   }
   settings.why_no_spill = why_no_spill;
   settings.hides_pointers = options.hides_pointers;
-  settings.pins_always = options.pins_always;
+  settings.leases_always = options.leases_always;
   if (options.recompute.value_or(!settings.evict_always))
     enable_recomputation(settings, std::move(this_thread));
   // The tables grow with the address space, and count against `ulimit -v` in full.
-  rlimit addresses{};
-  if (::getrlimit(RLIMIT_AS, &addresses) == 0 && addresses.rlim_cur < settings.address_space / 16)
-    settings.address_space = 16 * addresses.rlim_cur;
+  settings.address_space = 16 * std::min(address_limit(), settings.address_space / 16);
   return settings;
 }
 
 } // namespace
-
-void print_notice(const std::string& text) {
-  const std::string line = "elbowroom: " + text + "\n";
-  [[maybe_unused]] const auto ignored = ::write(STDERR_FILENO, line.data(), line.size());
-}
 
 SpillSettings spill_settings(const Options& options) {
   return {find_spill_folder(options.spill_dir), options.spill_limit.value_or(SIZE_MAX),
@@ -146,7 +137,7 @@ HostArena::HostArena(const Options& options, HostLanguage& language,
     : features_(features_in_use()), pages_(features_),
       tier_(open_tier(options, pages_, features_, why_no_spill_)),
       recorder_(open_recorder(options)),
-      arena_(pages_, tier_.get(), language,
-             settings_for(options, why_no_spill_, recorder_.get(), std::move(this_thread))) {}
+      device_(pages_, tier_.get(), language,
+              settings_for(options, why_no_spill_, recorder_.get(), std::move(this_thread))) {}
 
 } // namespace elbowroom

@@ -1,9 +1,10 @@
 #pragma once
 
-#include "runtime/budget_choice.hpp"
+#include "host/host_device.hpp"
 #include "host/host_pages.hpp"
-#include "core/arena.hpp"
+#include "os/process.hpp"
 #include "os/spill_file.hpp"
+#include "runtime/budget_choice.hpp"
 
 #include <memory>
 
@@ -24,7 +25,7 @@ struct Options {
   LeanMode lean = LeanMode::kAuto;
   /// As in `ArenaSettings`, for the host.
   bool hides_pointers = false;
-  bool pins_always = false;
+  bool leases_always = false;
   /// Whether this is the process's own arena, whose default budget is shared with others'.
   bool has_neighbours = false;
 };
@@ -43,9 +44,6 @@ void enable_recomputation(ArenaSettings& settings, std::function<ThreadState&()>
 /// What `ELBOWROOM_TILE` says. Throws `std::invalid_argument` if that is no size.
 std::optional<Bytes> tile_allowance_for_tests();
 
-/// Prints a line for the user.
-void print_notice(const std::string& text);
-
 /// An arena on host memory that spills to disk. Throws `std::invalid_argument` on bad options.
 class HostArena {
 public:
@@ -53,8 +51,9 @@ public:
   HostArena(const Options& options, HostLanguage& language,
             std::function<ThreadState&()> this_thread);
 
-  Arena& operator*() { return arena_; }
-  Arena* operator->() { return &arena_; }
+  HostDevice& device() { return device_; }
+  Arena& operator*() { return device_.arena(); }
+  Arena* operator->() { return &device_.arena(); }
 
   /// Null unless a trace is being written.
   trace::Recorder* recorder() { return recorder_.get(); }
@@ -63,9 +62,9 @@ private:
   HostFeatures features_;
   HostPages pages_;
   std::string why_no_spill_;
-  std::unique_ptr<SpillTier> tier_;
+  std::unique_ptr<DiskTier> tier_;
   std::unique_ptr<trace::Recorder> recorder_;
-  Arena arena_;
+  HostDevice device_;
 };
 
 } // namespace elbowroom

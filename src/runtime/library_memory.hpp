@@ -1,10 +1,10 @@
 #pragma once
 
+#include "base/mutex.hpp"
 #include "elbowroom/detail/runtime.hpp"
 
 #include <chrono>
 #include <functional>
-#include <mutex>
 #include <unordered_set>
 
 namespace elbowroom {
@@ -32,7 +32,7 @@ public:
 private:
   std::function<void(Kept)> release_;
   std::function<Bytes()> outside_;
-  std::mutex mutex_;
+  Mutex mutex_{Rank::kRuntime};
   std::unordered_set<std::uint64_t> seen_;
   std::size_t new_plans_ = 0;
   Bytes lowest_ = SIZE_MAX; ///< since the last release

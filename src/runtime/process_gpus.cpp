@@ -1,7 +1,5 @@
 #include "runtime/process_gpus.hpp"
 
-#include "runtime/process_runtime.hpp"
-
 namespace elbowroom {
 
 cuda::Context& ProcessGpus::context(int gpu) {
@@ -17,35 +15,36 @@ void ProcessGpus::add(int index) {
   const Bytes total = its_context.memory().value_or(cuda::Context::Memory{}).total;
   if (total == 0)
     throw cuda::Unusable(its_context.trouble());
+  const Options options = process_.options();
   ArenaSettings settings = common_settings(host_.recorder());
-  settings.budget = options_.budgets.for_gpu(index, total);
-  settings.gpu = gpu_name(index);
-  settings.current_stream = [this, index] { return hooks_.current_stream(index); };
-  settings.is_capturing = [this, index] { return hooks_.is_capturing(index); };
+  settings.budget = options.budgets.for_gpu(index, total);
+  const GpuDevice::Settings own{gpu_name(index),
+                                [this, index] { return hooks_.current_stream(index); },
+                                [this, index] { return hooks_.is_capturing(index); }};
   const auto place = static_cast<std::size_t>(count_);
-  if (options_.recompute == true)
+  if (recomputes_)
     enable_recomputation(settings, [this, place]() -> ThreadState& {
-      ThreadContext& seats = runtime_.this_thread();
-      seat(seats);
-      return seats.gpus[place];
+      ThreadContext& threads = process_.this_thread();
+      join(threads);
+      return threads.gpus[place];
     });
   std::optional<PinnedTier::Settings> tier;
-  if (options_.spill)
+  if (options.spill)
     tier = {.allowance = {[this](Bytes size) { return host_->lend_spare(size); },
                           [this](Bytes size) { host_->take_back(size); }},
-            .file = options_.spill_dir ? std::optional(spill_settings(options_)) : std::nullopt,
+            .file = options.spill_dir ? std::optional(spill_settings(options)) : std::nullopt,
             .direct_io = features_in_use().direct_io};
-  auto* const gpu =
-      new Gpu{index, count_, total, {its_context, host_->language(), std::move(settings), tier}};
+  auto* const gpu = new Gpu{
+      index, count_, total, {its_context, host_->language(), own, std::move(settings), tier}};
   if (!why_untracked_.empty())
-    gpu->arena->expect_untracked(why_untracked_);
+    gpu->arena.device().expect_untracked(why_untracked_);
   opened_[count_] = gpu;
   ++count_;
   by_index_[static_cast<std::size_t>(index)] = gpu;
 }
 
 bool ProcessGpus::open(int gpu) {
-  if (gpu >= kMost || runtime_.is_child())
+  if (gpu >= kMost || process_.is_child())
     return false;
   const auto index = static_cast<std::size_t>(gpu);
   if (by_index_[index] != nullptr) [[likely]]
@@ -61,8 +60,7 @@ bool ProcessGpus::open(int gpu) {
     print_notice("cannot manage " + gpu_name(gpu) + ": " + error.what() +
                  ". The framework's own allocator serves it, and nothing on it is spilled");
   }
-  if (!uses_gpu_.exchange(true))
-    (void)host_->try_budget(options_.budgets.for_host(true));
+  process_.note_gpu_use();
   if (count_ > 1)
     note_untracked("the program uses several GPUs");
   find_untracked();
@@ -70,12 +68,7 @@ bool ProcessGpus::open(int gpu) {
 }
 
 std::optional<Bytes> ProcessGpus::budget_for(int gpu, Bytes total) {
-  return budgets().for_gpu(gpu, total);
-}
-
-BudgetChoice ProcessGpus::budgets() {
-  const std::lock_guard lock(mutex_);
-  return options_.budgets;
+  return process_.options().budgets.for_gpu(gpu, total);
 }
 
 int ProcessGpus::gpu_of(Address address) const {
@@ -92,36 +85,37 @@ void ProcessGpus::add_arenas(ThreadContext& thread) const {
 
 void* ProcessGpus::allocate(int index, Bytes size, void* stream) {
   Gpu& gpu = at(index);
-  ThreadContext& seats = runtime_.this_thread();
-  seat(seats);
-  ThreadState& thread = seats.gpus[gpu.seat];
+  ThreadContext& threads = process_.this_thread();
+  join(threads);
+  ThreadState& thread = threads.gpus[gpu.place];
   // A library that C++ loads, as a model compiled ahead of time is, shows itself in no other way.
   if (!thread.is_replaying)
     find_untracked();
   if (thread.operation == nullptr) {
     // The GPU was opened after this operator began, if there is one.
-    thread.operation = seats.host.operation;
+    thread.operation = threads.host.operation;
     thread.blocks_made = 0;
   }
-  void* const block = runtime_.allocate_with(
+  void* const block = process_.allocate_with(
       *gpu.arena, thread, size, [&] { return gpu.arena.allocate(thread, size, stream); });
-  if (Recording* const recording = runtime_.recording(); recording && gpu.arena->take_leak_alert())
+  if (Recording* const recording = process_.recording();
+      recording && gpu.arena->accounts().take_leak_alert())
     recording->ask_for_holders();
   return block;
 }
 
 bool ProcessGpus::is_replaying(int gpu) {
-  ThreadContext& seats = runtime_.this_thread();
-  seat(seats);
-  return seats.gpus[at(gpu).seat].is_replaying;
+  ThreadContext& threads = process_.this_thread();
+  join(threads);
+  return threads.gpus[at(gpu).place].is_replaying;
 }
 
 Bytes ProcessGpus::free(int index, void* block) {
-  if (runtime_.is_child())
+  if (process_.is_child())
     return 0;
   Gpu& gpu = at(index);
   const Bytes size = gpu.arena->block_at(address_of(block)).first.size();
-  if (Recording* const recording = runtime_.recording())
+  if (Recording* const recording = process_.recording())
     recording->note_free(address_of(block));
   gpu.arena.free(address_of(block));
   return size;
@@ -136,23 +130,26 @@ void ProcessGpus::note_use(int gpu, void* block, int stream_gpu, void* stream) {
 }
 
 void ProcessGpus::add_operands(std::span<const Operand> operands) {
-  if (runtime_.is_child() || !runtime_.is_in_operator())
+  if (process_.is_child() || !process_.is_in_operator())
     return;
-  for (const ArenaThread& seat : std::span(runtime_.this_thread().all).subspan(1))
-    if (seat.thread->operation != nullptr)
-      seat.arena->add_operands(*seat.thread, operands);
+  for (std::size_t place = 0; place < process_.this_thread().gpus.size(); ++place)
+    if (ThreadState& thread = process_.this_thread().gpus[place]; thread.operation != nullptr)
+      opened_[place]->arena.device().add_operands(thread, operands);
 }
 
 void ProcessGpus::expose(Address address) {
   if (const int gpu = gpu_of(address); gpu != kNone)
-    runtime_.raising([&] {
-      at(gpu).arena->escape(address, true);
-      at(gpu).arena->expose({address, UINTPTR_MAX}, Exposure::kPointer, true);
+    process_.raising([&] {
+      at(gpu).arena->pointers().escape(address, true);
+      at(gpu).arena->pointers().expose({address, UINTPTR_MAX}, Exposure::kPointer, true);
     });
 }
 
 void ProcessGpus::keep_in_place(Address address) {
-  runtime_.raising([&] { runtime_.keep_in_place(address); });
+  process_.raising([&] {
+    if (!process_.is_child())
+      arena_at(address).pointers().keep_in_place(address);
+  });
 }
 
 void ProcessGpus::expect_untracked(const char* cause) {
@@ -162,31 +159,31 @@ void ProcessGpus::expect_untracked(const char* cause) {
 
 /// A kernel may hold a lock that a replay needs, so this never happens inside one.
 void ProcessGpus::recall_dropped() {
-  if (runtime_.is_child() || runtime_.is_in_operator() || freezes_ != 0)
+  if (process_.is_child() || process_.is_in_operator() || freezes_ != 0)
     return;
   const std::lock_guard lock(recall_mutex_);
   if (!is_recall_due_)
     return;
   for (Gpu* const gpu : opened())
-    gpu->arena->recall_dropped();
+    gpu->arena.device().recall_dropped();
   is_recall_due_ = false;
 }
 
 void ProcessGpus::note_untracked(const char* cause) {
-  if (has_untracked_ || runtime_.is_child())
+  if (has_untracked_ || process_.is_child())
     return;
   const std::lock_guard lock(mutex_);
   if (why_untracked_.empty())
     why_untracked_ = cause;
   for (Gpu* const gpu : opened())
-    gpu->arena->expect_untracked(why_untracked_);
-  if (!has_untracked_ && options_.recompute == true)
+    gpu->arena.device().expect_untracked(why_untracked_);
+  if (!has_untracked_ && recomputes_)
     is_recall_due_ = true;
   has_untracked_ = true;
 }
 
 bool ProcessGpus::note_launch(const char* cause) {
-  if (runtime_.is_in_operator())
+  if (process_.is_in_operator())
     return false;
   expect_untracked(cause);
   return true;
@@ -198,7 +195,7 @@ void ProcessGpus::look_for_untracked() {
 }
 
 void ProcessGpus::find_untracked() {
-  if (has_untracked_ || count_ == 0 || runtime_.is_child())
+  if (has_untracked_ || count_ == 0 || process_.is_child())
     return;
   const std::lock_guard lock(mutex_);
   if (const char* const cause = hooks_.why_untracked())
@@ -207,7 +204,7 @@ void ProcessGpus::find_untracked() {
 
 void ProcessGpus::freeze(bool may_wait) {
   has_captured_ = true;
-  if (options_.recompute == true)
+  if (recomputes_)
     note_untracked(kGraphsAreUntracked);
   if (may_wait)
     recall_if_due();
@@ -226,40 +223,24 @@ void ProcessGpus::thaw() {
 
 void ProcessGpus::refuse_loan(int gpu, Bytes size) {
   Arena& arena = *at(gpu).arena;
-  runtime_.raising([&] {
+  process_.raising([&] {
     throw OutOfMemory(arena.shortage_for(size).describe("a private memory pool"), size, &arena);
   });
 }
 
-std::optional<Bytes> ProcessGpus::limit_of(const Gpu& gpu, const BudgetChoice& budgets) const {
-  const std::optional<Bytes> budget = budgets.for_gpu(gpu.index, gpu.total);
-  if (!gpu.ceiling)
+std::optional<Bytes> ProcessGpus::Gpu::limit(const BudgetChoice& budgets) const {
+  const std::optional<Bytes> budget = budgets.for_gpu(index, total);
+  if (!ceiling)
     return budget;
-  return std::min(budget.value_or(SIZE_MAX), std::max(*gpu.ceiling, kLeastBudget));
-}
-
-void ProcessGpus::set_budgets(const BudgetChoice& wanted) {
-  const auto apply = [&](const BudgetChoice& budgets, const auto& set) {
-    set(*host_, budgets.for_host(uses_gpu_));
-    for (Gpu* const gpu : opened())
-      set(*gpu->arena, limit_of(*gpu, budgets));
-  };
-  try {
-    apply(wanted, [](Arena& arena, auto budget) { arena.set_budget(budget); });
-  } catch (const OutOfMemory&) {
-    apply(budgets(), [](Arena& arena, auto budget) { (void)arena.try_budget(budget); });
-    throw;
-  }
-  const std::lock_guard lock(mutex_);
-  options_.budgets = wanted;
+  return std::min(budget.value_or(SIZE_MAX), std::max(*ceiling, kLeastBudget));
 }
 
 void ProcessGpus::set_ceiling(int index, std::optional<Bytes> size) {
   Gpu& gpu = at(index);
   const std::optional<Bytes> before = std::exchange(gpu.ceiling, size);
-  runtime_.raising([&] {
+  process_.raising([&] {
     try {
-      gpu.arena->set_budget(limit_of(gpu, budgets()));
+      gpu.arena->set_budget(gpu.limit(process_.options().budgets));
     } catch (const OutOfMemory&) {
       gpu.ceiling = before;
       throw;
@@ -274,15 +255,15 @@ void ProcessGpus::grant(int gpu, int peer) {
 }
 
 void ProcessGpus::trim() {
-  if (!runtime_.is_child())
+  if (!process_.is_child())
     for (Gpu* const gpu : opened())
       gpu->arena.trim();
 }
 
 void ProcessGpus::prepare_for_exit() {
-  if (!runtime_.is_child())
+  if (!process_.is_child())
     for (Gpu* const gpu : opened())
-      gpu->arena->stop_threads();
+      gpu->arena.device().stop_threads();
 }
 
 Bytes ProcessGpus::largest_request(int gpu) {

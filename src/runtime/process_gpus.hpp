@@ -1,27 +1,27 @@
 #pragma once
 
+#include "base/mutex.hpp"
 #include "cuda/gpu_arena.hpp"
-#include "runtime/host_arena.hpp"
-#include "runtime/thread_context.hpp"
+#include "runtime/process.hpp"
 
 namespace elbowroom {
 
-class ProcessRuntime;
-
-/// Opens an arena on each GPU that the program uses, and keeps every arena to the user's budgets.
-/// Nothing is ever closed.
+/// Opens an arena on each GPU that the program uses. Nothing is ever closed.
 class ProcessGpus final : public Gpus {
 public:
   struct Gpu {
     int index;
-    std::size_t seat; ///< among the GPUs
+    std::size_t place; ///< among the GPUs
     Bytes total;
     GpuArena arena;
     std::optional<Bytes> ceiling{};
+
+    [[nodiscard]] std::optional<Bytes> limit(const BudgetChoice& budgets) const;
   };
 
-  ProcessGpus(ProcessRuntime& runtime, HostArena& host, Options options)
-      : runtime_(runtime), host_(host), options_(std::move(options)) {}
+  explicit ProcessGpus(Process& process)
+      : process_(process), host_(process.host()), recomputes_(process.options().recompute == true) {
+  }
 
   void set_hooks(Hooks hooks) override { hooks_ = hooks; }
   [[nodiscard]] bool open(int gpu) override;
@@ -52,20 +52,24 @@ public:
   [[nodiscard]] std::span<Gpu* const> opened() const { return {opened_.data(), count_}; }
   [[nodiscard]] Gpu& at(int gpu) const { return *by_index_[static_cast<std::size_t>(gpu)]; }
 
+  /// The host's, if no GPU's has it.
+  [[nodiscard]] Arena& arena_at(Address address) const {
+    const int gpu = gpu_of(address);
+    return gpu == kNone ? *host_ : *at(gpu).arena;
+  }
+
   [[nodiscard]] bool is_frozen() const { return freezes_ != 0; }
 
-  /// Gives a thread a seat at each GPU that has been opened since it last ran an operator.
-  void seat(ThreadContext& thread) const {
+  /// Gives a thread a state in each GPU that has been opened since it last ran an operator.
+  void join(ThreadContext& thread) const {
     if (thread.gpus.size() != count_) [[unlikely]]
       add_arenas(thread);
   }
 
-  /// For the host too. Throws `OutOfMemory`, and keeps the old ones, if any cannot be met.
-  void set_budgets(const BudgetChoice& budgets);
-
   void expect_untracked(const char* cause);
 
-  /// Brings back what was dropped, if untracked kernels have come to be expected and this thread can.
+  /// Brings back what was dropped, if untracked kernels have come to be expected and this thread
+  /// can.
   void recall_if_due() {
     if (is_recall_due_.load(std::memory_order_relaxed)) [[unlikely]]
       recall_dropped();
@@ -83,18 +87,16 @@ private:
   void note_untracked(const char* cause);
   void find_untracked();
   void recall_dropped();
-  [[nodiscard]] std::optional<Bytes> limit_of(const Gpu& gpu, const BudgetChoice& budgets) const;
-  [[nodiscard]] BudgetChoice budgets();
 
-  ProcessRuntime& runtime_;
+  Process& process_;
   HostArena& host_;
+  bool recomputes_;
   /// These stand until a framework is attached, while no operator can run.
   Hooks hooks_{[](int) -> void* { return nullptr; }, [](int) { return false; },
                []() -> const char* { return nullptr; }};
 
   /// Held while a GPU is opened. No call into the program's language is made under it.
   std::recursive_mutex mutex_;
-  Options options_;
   std::array<std::unique_ptr<cuda::Context>, kMost> contexts_;
   std::array<bool, kMost> is_refused_{};
   std::array<std::atomic<Gpu*>, kMost> by_index_{};
@@ -102,8 +104,7 @@ private:
   std::atomic<std::size_t> count_ = 0;
   std::string why_untracked_;
   std::atomic<bool> has_untracked_ = false;
-  std::atomic<bool> uses_gpu_ = false; ///< even one that could not be opened
-  std::mutex recall_mutex_;
+  Mutex recall_mutex_{Rank::kRuntime};
   std::atomic<bool> is_recall_due_ = false;
   std::atomic<int> freezes_ = 0;
   std::atomic<bool> has_captured_ = false;

@@ -3,18 +3,8 @@
 #include "os/machine_memory.hpp"
 #include "os/system_allocator.hpp"
 
-#include <pthread.h>
-
-#include <cstring>
-
 namespace elbowroom {
 namespace {
-
-ProcessRuntime* instance = nullptr;
-
-/// A plain pointer, retired through a key: tensors are freed in other threads' destructors too.
-thread_local ThreadContext* thread_state = nullptr;
-pthread_key_t thread_key;
 
 /// Reading the clock for every operator would show on tiny tensors.
 constexpr std::uint32_t kOperatorsPerCheck = 32;
@@ -37,116 +27,60 @@ private:
 } // namespace
 
 ProcessRuntime::ProcessRuntime(const Options& options, Program& program)
-    : tiler_(options.lean, tile_allowance_for_tests()),
-      host_(options, program, [this]() -> ThreadState& { return this_thread().host; }),
-      arena_(*host_), addresses_(arena_.addresses()), gpus_(*this, host_, options),
-      program_(program), hides_pointers_(options.hides_pointers),
+    : tiler_(options.lean, tile_allowance_for_tests()), process_(options, program),
+      hides_pointers_(options.hides_pointers),
       libraries_([this](Kept kept) { release_kept(kept); },
                  [this] {
                    return beyond(ResidentMemory::read().anonymous, arena_.statistics().reserved);
                  }) {
-  if (trace::Recorder* const recorder = host_.recorder())
-    recording_.emplace(*recorder, arena_, program);
+  listen_for_forks();
 }
 
 ProcessRuntime& ProcessRuntime::start(Options options, Program& program) {
+  static ProcessRuntime* instance = nullptr;
   options.has_neighbours = true;
   if (instance != nullptr)
     throw std::logic_error("elbowroom has already started in this process");
-  instance = new ProcessRuntime(options, program);
-
-  ::pthread_key_create(&thread_key, [](void* /*state*/) {
-    const std::unique_ptr<ThreadContext> state(std::exchange(thread_state, nullptr));
-    if (instance->is_child_)
-      return;
-    state->loans.take_back_newest();
-    instance->arena_.retire(state->host);
-  });
-  ::pthread_atfork(
-      [] {
-        if (instance->is_child_)
-          return;
-        if (instance->recording_)
-          instance->recording_->note_fork();
-        std::vector<DeviceFigures> figures = instance->read_statistics();
-        instance->has_forked_ = true;
-        instance->arena_.before_fork();
-        instance->at_fork_ = std::move(figures);
-      },
-      [] {
-        if (!instance->is_child_)
-          instance->arena_.after_fork();
-      },
-      [] {
-        if (!std::exchange(instance->is_child_, true))
-          instance->arena_.in_child();
-        if (instance->recording_)
-          instance->recording_->abandon();
-      });
-  return *instance;
+  return *(instance = new ProcessRuntime(options, program));
 }
 
-ThreadContext& ProcessRuntime::this_thread() {
-  return thread_state != nullptr ? *thread_state : enrol_thread();
-}
-
-[[gnu::noinline]] ThreadContext& ProcessRuntime::enrol_thread() {
-  thread_state = new ThreadContext(arena_);
-  ::pthread_setspecific(thread_key, thread_state);
-  std::array<char, 16> name{};
-  ::pthread_getname_np(::pthread_self(), name.data(), name.size());
-  thread_state->serves_collectives = std::strstr(name.data(), "gloo") != nullptr;
-  return *thread_state;
-}
-
-void ProcessRuntime::raise(const std::string& message) const {
-  if (raise_ != nullptr)
-    raise_(message.c_str());
-}
-
-void ProcessRuntime::raising(const std::function<void()>& action) const {
-  try {
-    action();
-  } catch (const OutOfMemory& error) {
-    raise(error.what());
-    throw;
-  }
-}
-
-/// The post-mortem goes before the last line, which says what to do.
-void ProcessRuntime::refuse(const OutOfMemory& error, const analysis::Inventory& inventory) {
+void ProcessRuntime::before_fork() {
+  if (is_child())
+    return;
   if (recording_)
-    recording_->note_refusal(error.arena().device(), error.request());
-  std::string message = error.what();
-  raise(message.insert(message.rfind('\n') + 1, inventory.post_mortem()));
+    recording_->note_fork();
+  figures_.before_fork();
+  has_forked_ = true;
+  host_.before_fork();
 }
 
-Arena& ProcessRuntime::arena_at(Address address) const {
-  const int gpu = gpus_.gpu_of(address);
-  return gpu == Gpus::kNone ? arena_ : *gpus_.at(gpu).arena;
+void ProcessRuntime::after_fork() {
+  if (!is_child())
+    host_.after_fork();
 }
 
 Bytes ProcessRuntime::budget_at(Address address) const {
-  return arena_at(address).budget();
+  return gpus_.arena_at(address).budget();
 }
 
 void* ProcessRuntime::allocate(Bytes size, bool is_worker) {
-  if (is_child_) [[unlikely]]
+  if (is_child()) [[unlikely]]
     return nullptr;
-  ThreadContext& seats = this_thread();
-  ThreadState& thread = seats.host;
-  if (seats.serves_collectives) [[unlikely]]
+  ThreadContext& context = this_thread();
+  ThreadState& thread = context.host;
+  if (context.serves_collectives) [[unlikely]]
     return allocate_for_collective(thread, size);
   // A Python number becomes a tensor outside its operator, at every call.
   if (thread.operation == nullptr && size > kAlignment && !is_worker && !thread.is_replaying &&
       (size > kLargestSmallBlock || arena_.is_tight())) [[unlikely]]
-    return allocate_outside_operator(seats, size);
-  return allocate_with(arena_, thread, size, [&] { return arena_.allocate(thread, size); });
+    return allocate_outside_operator(context, size);
+  return process_.allocate_with(arena_, thread, size,
+                                [&] { return arena_.allocate(thread, size); });
 }
 
 template <class Keep>
 void* ProcessRuntime::allocate_and_keep(ThreadState& thread, Bytes size, Keep keep) {
-  return allocate_with(arena_, thread, size, [&] {
+  return process_.allocate_with(arena_, thread, size, [&] {
     const Address block = arena_.allocate(thread, size);
     try {
       keep(AddressRange::sized(block, size));
@@ -162,7 +96,7 @@ void* ProcessRuntime::allocate_outside_operator(ThreadContext& thread, Bytes siz
   Loans& loans = thread.loans;
   loans.take_back_newest();
   if (!loans.is_open() && size > kLargestSmallBlock && size > arena_.largest_request())
-    arena_.unlock_if_quiescent();
+    host_.securer().unlock_if_quiescent();
   return allocate_and_keep(thread.host, size, [&](AddressRange block) {
     loans.is_open() ? loans.add(block) : loans.lend_newest(block);
   });
@@ -172,14 +106,14 @@ void* ProcessRuntime::allocate_outside_operator(ThreadContext& thread, Bytes siz
 void* ProcessRuntime::allocate_for_collective(ThreadState& thread, Bytes size) {
   if (size <= kLargestSmallBlock)
     return nullptr;
-  return allocate_and_keep(thread, size,
-                           [&](AddressRange block) { arena_.keep_in_place(block.begin); });
+  return allocate_and_keep(
+      thread, size, [&](AddressRange block) { arena_.pointers().keep_in_place(block.begin); });
 }
 
 void ProcessRuntime::free(void* pointer) {
   if (recording_) [[unlikely]]
     recording_->note_free(address_of(pointer));
-  if (!is_child_) [[likely]]
+  if (!is_child()) [[likely]]
     arena_.free(this_thread().host, address_of(pointer));
 }
 
@@ -188,22 +122,22 @@ Address ProcessRuntime::allocate_array(Bytes size, Bytes lead, bool is_zeroed, b
   this_thread().loans.take_back_newest();
   Address array = 0;
   try {
-    array = arena_.allocate_array(thread, size, lead, is_zeroed);
+    array = host_.arrays().allocate(thread, size, lead, is_zeroed);
   } catch (const OutOfMemory&) {
     if (!may_collect || is_in_operator())
       throw;
     arena_.collect(Collection::kForced);
-    array = arena_.allocate_array(thread, size, lead, is_zeroed);
+    array = host_.arrays().allocate(thread, size, lead, is_zeroed);
   }
   if (recording_)
-    recording_->note_array(arena_.device(), AddressRange::sized(array, size), may_collect);
+    recording_->note_array(arena_.trace_id(), AddressRange::sized(array, size), may_collect);
   return array;
 }
 
 void ProcessRuntime::free_array(Address array, Bytes lead) {
   if (recording_)
     recording_->note_free(array);
-  if (!is_child_)
+  if (!is_child())
     arena_.free_block(array - lead);
 }
 
@@ -216,19 +150,19 @@ void ProcessRuntime::refusing(const ThreadContext& thread, Action action) {
     if (error.shortage().cause == Shortage::Cause::kDamaged)
       throw std::runtime_error(error.what());
     if (thread.other_ways == 0)
-      refuse(error, inventory(error.arena()));
+      process_.refuse(error, figures_.inventory(error.arena()));
     throw;
   } catch (const OutOfMemory& error) {
-    refuse(error, inventory(error.arena()));
+    process_.refuse(error, figures_.inventory(error.arena()));
     throw;
   }
 }
 
 void ProcessRuntime::run(Operation& operation) {
   ThreadContext& thread = this_thread();
-  if (is_child_ || thread.host.operation != nullptr) [[unlikely]]
+  if (is_child() || thread.host.operation != nullptr) [[unlikely]]
     return operation.attempt();
-  gpus_.seat(thread);
+  gpus_.join(thread);
   thread.loans.take_back_newest();
   gpus_.recall_if_due();
   collectives_.release_finished();
@@ -261,7 +195,7 @@ void ProcessRuntime::run(Operation& operation) {
 void ProcessRuntime::stream(ThreadContext& thread, Operation& operation, const DoesNotFit& error) {
   const bool is_under_way = operation.streaming() == Streaming::kUnderWay;
   if (error.shortage().cause == Shortage::Cause::kDamaged ||
-      !(arena_.share_operands(operation) || is_under_way))
+      !(host_.securer().share_operands(operation) || is_under_way))
     throw error;
   const Overdraft before = std::exchange(thread.host.overdraft, Overdraft::kAlways);
   try {
@@ -279,16 +213,16 @@ void ProcessRuntime::lend_results(Loans& loans, const Operation& operation) {
   for (const Operand& result : results) {
     if (result.is_on_gpu)
       continue;
-    arena_.escape(result.span.begin, false);
+    arena_.pointers().escape(result.span.begin, false);
     loans.add(result.span);
   }
 }
 
 void ProcessRuntime::run_unseen(std::span<const AddressRange> buffers, bool may_keep_them,
                                 const std::function<void()>& code) {
-  if (is_child_ || is_in_operator())
+  if (is_child() || is_in_operator())
     return code();
-  raising([&] {
+  process_.raising([&] {
     for (const AddressRange buffer : buffers.first(may_keep_them ? buffers.size() : 0))
       expose(buffer, Exposure::kPointer, false);
     this_thread().loans.run(buffers, code);
@@ -296,20 +230,20 @@ void ProcessRuntime::run_unseen(std::span<const AddressRange> buffers, bool may_
 }
 
 void ProcessRuntime::expect_hidden_pointers(const char* cause) {
-  if (!is_child_ && !hides_pointers_.exchange(true))
-    arena_.expect_hidden_pointers(cause);
+  if (!is_child() && !hides_pointers_.exchange(true))
+    host_.expect_hidden_pointers(cause);
 }
 
 void ProcessRuntime::run_collective(std::span<const AddressRange> buffers, bool ends_unaided,
                                     const std::function<IsOver()>& start) {
-  if (is_child_) {
+  if (is_child()) {
     (void)start();
     return;
   }
   bool& serves = this_thread().serves_collectives;
   const bool served = std::exchange(serves, true);
   try {
-    raising([&] { collectives_.run(buffers, ends_unaided && !served, start); });
+    process_.raising([&] { collectives_.run(buffers, ends_unaided && !served, start); });
   } catch (...) {
     serves = served;
     throw;
@@ -318,16 +252,17 @@ void ProcessRuntime::run_collective(std::span<const AddressRange> buffers, bool 
 }
 
 void ProcessRuntime::run_or_tile(LeanCall& call) {
-  if (is_child_)
+  if (is_child())
     return call.run_stock();
   ThreadContext& thread = this_thread();
-  refusing(thread,
-           [&] { tiler_.run_or_tile(arena_at(call.facts().operand), thread.other_ways, call); });
+  refusing(thread, [&] {
+    tiler_.run_or_tile(gpus_.arena_at(call.facts().operand), thread.other_ways, call);
+  });
 }
 
 void ProcessRuntime::tile(LeanCall& call) {
-  Arena& arena = arena_at(call.facts().operand);
-  if (is_child_) {
+  Arena& arena = gpus_.arena_at(call.facts().operand);
+  if (is_child()) {
     call.run_in_tiles({arena.budget()});
     return;
   }
@@ -336,7 +271,7 @@ void ProcessRuntime::tile(LeanCall& call) {
 }
 
 void ProcessRuntime::note_plan(std::uint64_t signature) {
-  if (!is_child_ && !is_in_operator())
+  if (!is_child() && !is_in_operator())
     libraries_.note_plan(signature, arena_.is_pressed());
 }
 
@@ -347,47 +282,47 @@ void ProcessRuntime::release_kept(Kept kept) const {
 }
 
 bool ProcessRuntime::adopt(AddressRange storage) {
-  if (is_child_ || !arena_.adopt(storage))
+  if (is_child() || !host_.adopt(storage))
     return false;
   if (recording_)
-    recording_->note_allocation(arena_.device(), storage, trace::Birth::kAdopted);
+    recording_->note_allocation(arena_.trace_id(), storage, trace::Birth::kAdopted);
   return true;
 }
 
 void ProcessRuntime::disown(Address storage, bool keeps_bytes) {
   if (recording_)
     recording_->note_free(storage);
-  if (!is_child_)
-    arena_.disown(storage, keeps_bytes);
+  if (!is_child())
+    host_.disown(storage, keeps_bytes);
 }
 
 /// A block that is still on loan would be locked, whatever its size.
 void ProcessRuntime::secure(AddressRange span) {
   this_thread().loans.take_back_newest();
-  arena_.secure(span);
+  host_.securer().secure(span);
 }
 
 void ProcessRuntime::expose(AddressRange span, Exposure exposure, bool is_about_to_be_used) {
-  Arena& arena = arena_at(span.begin);
+  Arena& arena = gpus_.arena_at(span.begin);
   // What an operator launches on its own operands is declared, in whatever language it is written.
-  if (is_child_ || (&arena != &arena_ && is_in_operator()))
+  if (is_child() || (&arena != &arena_ && is_in_operator()))
     return;
   const bool is_lasting = !this_thread().borrows_addresses;
-  arena.escape(span.begin, is_lasting);
+  arena.pointers().escape(span.begin, is_lasting);
   if (&arena == &arena_ && is_lasting)
     secure(span);
   else
-    arena.expose(span, exposure, is_about_to_be_used);
+    arena.pointers().expose(span, exposure, is_about_to_be_used);
 }
 
 /// Without an extension, such code is PyTorch's own or compiled by it, and makes no system call.
 void ProcessRuntime::escape(AddressRange storage, Taker taker) {
-  Arena& arena = arena_at(storage.begin);
-  if (is_child_ || (taker == Taker::kWorker && arena.is_in_use(storage.begin)))
+  Arena& arena = gpus_.arena_at(storage.begin);
+  if (is_child() || (taker == Taker::kWorker && arena.pointers().is_in_use(storage.begin)))
     return;
   const ThreadContext& thread = this_thread();
-  raising([&] {
-    arena.escape(storage.begin, !thread.borrows_addresses);
+  process_.raising([&] {
+    arena.pointers().escape(storage.begin, !thread.borrows_addresses);
     if (taker == Taker::kUnknown && hides_pointers_ && &arena == &arena_ &&
         !thread.borrows_addresses && !thread.loans.is_open() && !thread.serves_collectives)
       secure(storage);
@@ -395,20 +330,32 @@ void ProcessRuntime::escape(AddressRange storage, Taker taker) {
 }
 
 void ProcessRuntime::keep_in_place(Address address) {
-  if (!is_child_)
-    arena_at(address).keep_in_place(address);
+  if (!is_child())
+    gpus_.arena_at(address).pointers().keep_in_place(address);
 }
 
 void ProcessRuntime::set_budgets(const BudgetChoice& budgets) {
-  if (is_child_)
+  if (is_child())
     return;
   this_thread().loans.take_back_newest();
   collectives_.release_finished();
-  gpus_.set_budgets(budgets);
+  const auto apply = [&](const BudgetChoice& choice, const auto& set) {
+    set(arena_, process_.host_budget(choice));
+    for (ProcessGpus::Gpu* const gpu : gpus_.opened())
+      set(*gpu->arena, gpu->limit(choice));
+  };
+  try {
+    apply(budgets, [](Arena& arena, auto budget) { arena.set_budget(budget); });
+  } catch (const OutOfMemory&) {
+    apply(process_.options().budgets,
+          [](Arena& arena, auto budget) { (void)arena.try_budget(budget); });
+    throw;
+  }
+  process_.set_budgets(budgets);
 }
 
 void ProcessRuntime::trim() {
-  if (is_child_)
+  if (is_child())
     return;
   gpus_.trim();
   arena_.retire(this_thread().host);
@@ -418,14 +365,14 @@ void ProcessRuntime::trim() {
 
 /// Garbage would then have to be spilled, or with no spilling would be the cause of an error.
 void ProcessRuntime::collect_ahead() {
-  if (is_child_)
+  if (is_child())
     return;
   ThreadContext& thread = this_thread();
-  gpus_.seat(thread);
-  for (const ArenaThread& seat : thread.all) {
-    const Bytes share = seat.arena->can_spill() ? 2 : 8;
-    if (seat.arena->statistics().live > seat.arena->budget() / share)
-      return seat.arena->collect(Collection::kFull);
+  gpus_.join(thread);
+  for (const ArenaThread& each : thread.all) {
+    const Bytes share = each.arena->can_spill() ? 2 : 8;
+    if (each.arena->statistics().live > each.arena->budget() / share)
+      return each.arena->collect(Collection::kFull);
   }
 }
 

@@ -87,7 +87,7 @@ void Recording::finish(std::span<const StorageUse> uses, GraphNode first_node,
 }
 
 void Recording::note_growth() {
-  if (arena_.take_leak_alert() || recorder_.live() >= next_search_at_ ||
+  if (arena_.accounts().take_leak_alert() || recorder_.live() >= next_search_at_ ||
       recorder_.live_count() >= next_search_at_count_)
     is_search_due_ = true;
 }

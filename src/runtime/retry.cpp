@@ -3,56 +3,48 @@
 namespace elbowroom {
 namespace {
 
-void end_all(const std::vector<ArenaThread>& seats, bool succeeded) {
-  for (const ArenaThread& seat : seats)
-    if (seat.thread->operation != nullptr)
-      seat.arena->end(*seat.thread, succeeded);
+void end_all(const std::vector<ArenaThread>& arenas, bool succeeded) {
+  for (const ArenaThread& each : arenas)
+    if (each.thread->operation != nullptr)
+      each.arena->admission().end(*each.thread, succeeded);
 }
 
-/// The seat at which it ran short of memory, if it did.
-std::optional<ArenaThread> try_once(const std::vector<ArenaThread>& seats, Operation& operation, bool is_retry,
-                             bool& started) {
-  for (const ArenaThread& seat : seats)
-    seat.thread->shortage.reset();
+/// The arena in which it ran short of memory, if it did.
+std::optional<ArenaThread> try_once(const std::vector<ArenaThread>& arenas, Operation& operation,
+                                    bool is_retry, bool& started) {
+  for (const ArenaThread& each : arenas)
+    each.thread->shortage.reset();
   try {
-    for (const ArenaThread& seat : seats) {
-      if (!seat.arena->begin(*seat.thread, operation, is_retry)) {
-        end_all(seats, false);
-        return seat;
+    for (const ArenaThread& each : arenas) {
+      if (!each.arena->admission().begin(*each.thread, operation, is_retry)) {
+        end_all(arenas, false);
+        return each;
       }
     }
     started = true;
     operation.attempt();
   } catch (...) {
     // A kernel may have turned the allocator's exception into one of its own.
-    end_all(seats, false);
-    for (const ArenaThread& seat : seats)
-      if (seat.thread->shortage)
-        return seat;
+    end_all(arenas, false);
+    for (const ArenaThread& each : arenas)
+      if (each.thread->shortage)
+        return each;
     throw;
   }
-  end_all(seats, true);
+  end_all(arenas, true);
   return std::nullopt;
 }
 
 } // namespace
 
-std::string with_line(const char* name, const Arena& arena) {
-  const SourceLine* const line = arena.language().origin().line;
-  return name + (line != nullptr ? " at " + line->brief() : "");
-}
-
-DoesNotFit::DoesNotFit(const char* name, const Shortage& shortage, Arena& arena)
-    : OutOfMemory(shortage.describe(with_line(name, arena)), shortage.request, &arena),
-      shortage_(std::make_shared<Shortage>(shortage)) {}
-
-void run_with_retries(const std::vector<ArenaThread>& seats, Operation& operation, bool has_other_way) {
-  // A finalizer may add a seat too.
-  for (std::size_t index = 0; index < seats.size(); ++index) // NOLINT(modernize-loop-convert)
-    seats[index].arena->collect_if_due();
+void run_with_retries(const std::vector<ArenaThread>& arenas, Operation& operation,
+                      bool has_other_way) {
+  // A finalizer may add an arena too.
+  for (std::size_t index = 0; index < arenas.size(); ++index) // NOLINT(modernize-loop-convert)
+    arenas[index].arena->collect_if_due();
 
   bool started = false;
-  std::optional<ArenaThread> short_at = try_once(seats, operation, false, started);
+  std::optional<ArenaThread> short_at = try_once(arenas, operation, false, started);
   if (!short_at) [[likely]]
     return;
 
@@ -67,8 +59,8 @@ void run_with_retries(const std::vector<ArenaThread>& seats, Operation& operatio
       operation.rewind();
     short_at->arena->collect(kind);
     if (was_alone && shortage().could_do_without_locks())
-      short_at->arena->unlock_if_quiescent();
-    short_at = try_once(seats, operation, true, started);
+      short_at->arena->device().release_locks();
+    short_at = try_once(arenas, operation, true, started);
     if (!short_at)
       return;
   }

@@ -1,7 +1,7 @@
 #include "runtime/sampler.hpp"
 
-#include "os/machine_memory.hpp"
 #include "os/background_thread.hpp"
+#include "os/machine_memory.hpp"
 
 namespace elbowroom {
 namespace {

@@ -1,7 +1,9 @@
 #pragma once
 
-#include "runtime/program.hpp"
+#include "base/mutex.hpp"
+#include "core/arena.hpp"
 #include "os/child_memory.hpp"
+#include "runtime/program.hpp"
 
 #include <thread>
 
@@ -37,8 +39,8 @@ private:
   trace::Children children_{};
   trace::Stalled stalled_{};
 
-  std::mutex mutex_;
-  std::condition_variable wake_;
+  Mutex mutex_{Rank::kRuntime};
+  Condition wake_;
   bool is_stopping_ = false;
   std::thread thread_;
 };

@@ -9,7 +9,7 @@ namespace elbowroom {
 
 /// One thread's dealings with all of a process's arenas.
 struct ThreadContext {
-  explicit ThreadContext(Arena& host_arena) : all{{&host_arena, &host}}, loans(host_arena) {}
+  explicit ThreadContext(HostDevice& device) : all{{&device.arena(), &host}}, loans(device) {}
   ThreadContext(const ThreadContext&) = delete;
   ThreadContext& operator=(const ThreadContext&) = delete;
 

@@ -3,10 +3,6 @@
 namespace elbowroom {
 namespace {
 
-/// Larger tiles are no faster. A GPU needs larger ones to hide the cost of a launch.
-constexpr Bytes kLargestOnHost = 32 * kMiB;
-constexpr Bytes kLargestOnGpu = 256 * kMiB;
-constexpr Bytes kStaysInCache = 4 * kMiB;
 constexpr Bytes kSmallestAllowance = 128 * kKiB;
 constexpr std::size_t kMostFailures = 1024;
 
@@ -90,9 +86,8 @@ void Tiler::note_use(const Arena& arena, const char* name, bool kept_bits) {
 
 /// A sixteenth of the budget leaves the rest to the result, and to reading ahead.
 Bytes Tiler::first_allowance(const Arena& arena, const LeanCall::Facts& facts) const {
-  const Bytes largest = arena.is_gpu() ? kLargestOnGpu
-                        : facts.streams ? kStaysInCache
-                                        : kLargestOnHost;
+  const DeviceTraits& traits = arena.device().traits;
+  const Bytes largest = facts.streams ? traits.largest_streaming_tile : traits.largest_tile;
   return allowance_.value_or(std::min(arena.budget() / 16, largest));
 }
 

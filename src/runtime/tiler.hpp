@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/mutex.hpp"
 #include "runtime/retry.hpp"
 
 #include <unordered_map>
@@ -13,8 +14,8 @@ struct LeanUse {
   std::uint64_t calls = 0;
 };
 
-/// The ladder's last rung: chooses between an operator's stock kernel and tiles, and sizes those.
-/// Thread-safe.
+/// The last resort of an operator that does not fit: chooses between an operator's stock kernel and
+/// tiles, and sizes those. Thread-safe.
 class Tiler {
 public:
   /// `allowance` is for tests, whose tensors are small.
@@ -51,7 +52,7 @@ private:
 
   LeanMode mode_;
   std::optional<Bytes> allowance_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::unordered_map<const Arena*, Record> records_;
 };
 

@@ -2,10 +2,6 @@
 
 #include "trace/crc.hpp"
 
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <cerrno>
 
 namespace elbowroom::trace {
@@ -21,17 +17,10 @@ constexpr std::size_t kMostDevices = 1024;
 
 /// Short only at the end of the file.
 Bytes read_at(const Descriptor& file, Bytes offset, void* into, Bytes size) {
-  Bytes done = 0;
-  while (done < size) {
-    const ssize_t count = ::pread(file.get(), static_cast<char*>(into) + done, size - done,
-                                  static_cast<off_t>(offset + done));
-    if (count == 0)
-      break;
-    if (count < 0 && errno != EINTR)
-      unreadable();
-    done += static_cast<Bytes>(std::max<ssize_t>(count, 0));
-  }
-  return done;
+  const std::optional<Bytes> done = read_part(file, offset, into, size);
+  if (!done)
+    unreadable();
+  return *done;
 }
 
 /// No checksum covers the header, and too small a length would pass for an unfinished trace. But
@@ -48,8 +37,7 @@ bool understates_length(const Descriptor& file, Bytes size) {
 } // namespace
 
 Reader::Reader(const std::string& path, Progress progress, Bytes most)
-    : file_(::open(path.c_str(), O_RDONLY | O_CLOEXEC)), progress_(std::move(progress)),
-      buffer_(kBufferSize) {
+    : file_(open_for_reading(path)), progress_(std::move(progress)), buffer_(kBufferSize) {
   if (!file_)
     unreadable();
   at_ = end_ = refill_at_ = unchecked_ = buffer_.data();
@@ -71,13 +59,13 @@ void Reader::read_header(Bytes most) {
     throw BadTrace("has trace format " + std::to_string(header.version) +
                    ", and this release reads up to " + std::to_string(kTraceVersion) +
                    "; upgrade elbowroom");
-  struct stat status {};
-  if (::fstat(file_.get(), &status) != 0)
+  const std::optional<Bytes> whole = file_size(file_);
+  if (!whole)
     unreadable();
-  if (understates_length(file_, static_cast<Bytes>(status.st_size)))
+  if (understates_length(file_, *whole))
     throw BadTrace("is damaged: its header has the wrong length");
-  is_cut_short_ = static_cast<Bytes>(status.st_size) < header.length;
-  length_ = std::min({header.length, static_cast<Bytes>(status.st_size), most});
+  is_cut_short_ = *whole < header.length;
+  length_ = std::min({header.length, *whole, most});
 }
 
 /// Leaves a whole event in the buffer, unless the file ends first. False at the end.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "os/posix.hpp"
+#include "os/files.hpp"
 #include "trace/catalogue.hpp"
 #include "trace/encoding.hpp"
 

@@ -1,9 +1,9 @@
 #pragma once
 
+#include "base/mutex.hpp"
 #include "trace/writer.hpp"
 
 #include <chrono>
-#include <mutex>
 
 namespace elbowroom::trace {
 
@@ -63,7 +63,7 @@ private:
   /// Says whose the next event is, and when.
   void introduce();
 
-  std::mutex mutex_;
+  Mutex mutex_;
   Writer writer_;
   std::atomic<Bytes> live_ = 0;
   std::atomic<std::uint64_t> live_count_ = 0;

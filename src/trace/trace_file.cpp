@@ -1,17 +1,9 @@
 #include "trace/trace_file.hpp"
 
-#include "trace/crc.hpp"
 #include "os/mapping_guard.hpp"
-
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/resource.h>
-#include <sys/stat.h>
-#include <sys/statvfs.h>
-#include <unistd.h>
+#include "trace/crc.hpp"
 
 #include <cerrno>
-#include <filesystem>
 
 namespace elbowroom::trace {
 namespace {
@@ -22,19 +14,6 @@ constexpr Bytes kChecksumInterval = 16 * kKiB;
 
 /// Room for the longest event and the checksum after it.
 constexpr Bytes kMargin = kLongestEvent + 16;
-
-/// A long trace must not take the disk that checkpoints and the spill file need.
-bool would_crowd_disk(const Descriptor& file, Bytes length) {
-  struct statvfs disk {};
-  return length >= 16 * kMiB && ::fstatvfs(file.get(), &disk) == 0 && disk.f_blocks != 0 &&
-         disk.f_bavail * disk.f_frsize < std::min<Bytes>(kGiB, disk.f_blocks * disk.f_frsize / 20);
-}
-
-/// Passing the limit kills a process that has not blocked SIGXFSZ.
-bool exceeds_file_limit(Bytes size) {
-  rlimit largest{};
-  return ::getrlimit(RLIMIT_FSIZE, &largest) == 0 && size > largest.rlim_cur;
-}
 
 } // namespace
 
@@ -55,16 +34,9 @@ TraceFile::~TraceFile() {
   unmap();
 }
 
-/// The blocks are claimed first, so that a full disk is an error here and not a signal later.
 void* TraceFile::map(Bytes offset, Bytes size) {
-  errno =
-      exceeds_file_limit(offset + size)
-          ? EFBIG
-          : ::posix_fallocate(file_.get(), static_cast<off_t>(offset), static_cast<off_t>(size));
-  void* const mapping = errno != 0 ? MAP_FAILED
-                                   : ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED,
-                                            file_.get(), static_cast<off_t>(offset));
-  if (mapping == MAP_FAILED)
+  void* const mapping = map_for_writing(file_, offset, size);
+  if (mapping == nullptr)
     return nullptr;
   guard_mapping(AddressRange::sized(address_of(mapping), size));
   return mapping;
@@ -89,7 +61,8 @@ void TraceFile::write_checksum() {
 }
 
 bool TraceFile::move_window() {
-  if (would_crowd_disk(file_, length_))
+  // A long trace must not take the disk that checkpoints and the spill file need.
+  if (length_ >= 16 * kMiB && is_disk_nearly_full(file_))
     return give_up("its disk is nearly full");
   const Bytes offset = round_down(length_, system_page_size());
   auto* const window = static_cast<std::uint8_t*>(map(offset, kWindow));
@@ -108,7 +81,7 @@ void TraceFile::close() {
     return;
   write(End{});
   unmap();
-  [[maybe_unused]] const int ignored = ::ftruncate(file_.get(), static_cast<off_t>(length_));
+  cut_file(file_, length_);
 }
 
 bool TraceFile::give_up(const std::string& cause) {
@@ -125,21 +98,6 @@ void TraceFile::unmap() {
   header_ = nullptr;
   window_ = {};
   at_ = unchecked_ = next_chore_ = nullptr;
-}
-
-Descriptor create_trace_file(const std::string& path) {
-  std::error_code unresolved;
-  const std::string target = std::filesystem::weakly_canonical(path, unresolved);
-  const char* const name = unresolved ? path.c_str() : target.c_str();
-  struct stat existing {};
-  const bool exists = ::stat(name, &existing) == 0;
-  if (exists && !S_ISREG(existing.st_mode)) {
-    errno = S_ISDIR(existing.st_mode) ? EISDIR : ESPIPE;
-    return {};
-  }
-  if (exists)
-    ::unlink(name);
-  return Descriptor(::open(name, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
 }
 
 } // namespace elbowroom::trace

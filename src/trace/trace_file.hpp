@@ -1,6 +1,6 @@
 #pragma once
 
-#include "os/posix.hpp"
+#include "os/files.hpp"
 #include "trace/encoding.hpp"
 
 #include <atomic>
@@ -56,9 +56,5 @@ private:
   std::uint8_t* next_chore_ = nullptr;
   Bytes length_ = sizeof(Header);
 };
-
-/// Puts a new, empty file at `path`. One that was there is unlinked and not emptied, since another
-/// run may have it mapped. On failure, `errno` has the cause.
-Descriptor create_trace_file(const std::string& path);
 
 } // namespace elbowroom::trace

@@ -51,8 +51,7 @@ TEST_P(RandomTrace, ThePeakIsExactAndEachByteIsCountedOnce) {
   const auto below = [&](std::uint32_t count) {
     return static_cast<std::uint32_t>(random() % count);
   };
-  trace::Writer writer(trace::create_trace_file(path),
-                       [](const std::string& cause) { FAIL() << cause; });
+  trace::Writer writer(replace_file(path), [](const std::string& cause) { FAIL() << cause; });
   writer.write(trace::Start{static_cast<trace::Source>(GetParam() % 2), 0});
   (void)writer.add_device("first");
   (void)writer.add_device("second");

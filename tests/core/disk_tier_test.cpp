@@ -70,7 +70,8 @@ protected:
   Transfer page{page_at(base), {}};
 };
 
-/// For what only a private mapping has: a fingerprint, faulted-in pages, and a slot that a child shares.
+/// For what only a private mapping has: a fingerprint, faulted-in pages, and a slot that a child
+/// shares.
 class PrivateTierTest : public DiskTierTest {};
 
 TEST_P(DiskTierTest, ASpilledPageTakesNoMemoryAndComesBack) {
@@ -166,7 +167,7 @@ TEST_P(PrivateTierTest, AFullFileRefusesAPageAndReusesSpaceThatIsFreed) {
   ASSERT_TRUE(evict(page));
   EXPECT_EQ(fill_file(5), 3);
   EXPECT_NE(tier.trouble().find("--spill-limit"), std::string::npos);
-  tier.unmap(page.range);
+  tier.unmap(page, 0);
   tier.discard(page.copy.slot);
   EXPECT_EQ(fill_file(5), 1);
   EXPECT_EQ(tier.size(), 4 * kPageSize);
@@ -184,7 +185,7 @@ TEST_P(PrivateTierTest, AChildsSlotIsReusedOnlyOnceTheChildHasGone) {
     ::_exit(::read(pipe[0], &unused, 1) == 0 && holds(page.range, 1) ? 0 : 1);
   }
   tier.after_fork();
-  tier.unmap(page.range);
+  tier.unmap(page, 0);
   tier.discard(page.copy.slot);
   EXPECT_EQ(fill_file(5), 3);
 
@@ -205,7 +206,7 @@ TEST_P(DiskTierTest, AnonymousMemoryIsHandedBackAnonymous) {
   ASSERT_TRUE(evict(part) && restore(part) && evict(part));
   tier.hand_back(part, true);
   EXPECT_TRUE(holds(memory.range(), 1));
-  ASSERT_TRUE(advise(part.range, MADV_DONTNEED));
+  ASSERT_TRUE(advise(part.range, Advice::kDontNeed));
   EXPECT_EQ(words_of(part.range).front(), 0);
 }
 

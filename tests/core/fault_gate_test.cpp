@@ -30,10 +30,10 @@ char store_through_a_gate() {
   std::thread writer;
   {
     const FaultGate gate(page.range());
-    EXPECT_TRUE(protect(page.range(), PROT_READ));
+    EXPECT_TRUE(protect(page.range(), Protection::kRead));
     writer = std::thread([&] { *static_cast<volatile char*>(page.data()) = 7; });
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
-    EXPECT_TRUE(protect(page.range(), PROT_READ | PROT_WRITE));
+    EXPECT_TRUE(protect(page.range(), Protection::kReadWrite));
   }
   writer.join();
   return *static_cast<char*>(page.data());
@@ -41,7 +41,7 @@ char store_through_a_gate() {
 
 void fault() {
   const ScratchMapping page(system_page_size());
-  if (protect(page.range(), PROT_NONE))
+  if (protect(page.range(), Protection::kNone))
     *static_cast<volatile char*>(page.data()) = 1;
 }
 

@@ -12,7 +12,9 @@ class FaultMeterTest : public ::testing::Test {
 protected:
   FaultMeterTest() {
     ledger.limit = 64 * kMiB;
-    ledger.totals.on_disk = 300 * kMiB;
+    for (Address at = ledger.heap.addresses().begin; ledger.counts().spilled < 300 * kMiB;
+         at += kPageSize)
+      ledger.table.renew(ledger.table.page(at), page_at(at), PageState::kSpilled);
     meter.note(now, ledger);
   }
 
@@ -30,7 +32,8 @@ protected:
   }
 
   FakePages pages;
-  Ledger ledger{pages, kGiB};
+  Device device;
+  Ledger ledger{device, pages, nullptr, kGiB};
   std::vector<std::string> notices;
   SourceLine line{"/home/job.py", 12};
   const SourceLine* answer = &line;

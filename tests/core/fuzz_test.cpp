@@ -3,8 +3,8 @@
 
 #include "analysis/explanation.hpp"
 #include "analysis/replay.hpp"
-#include "os/posix.hpp"
 #include "base/sizes.hpp"
+#include "os/posix.hpp"
 #include "trace/reader.hpp"
 
 #include <gtest/gtest.h>

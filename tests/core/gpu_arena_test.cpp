@@ -57,7 +57,7 @@ TEST_P(GpuSeedTest, SpillsGoOnToDiskOnceTheHostIsFull) {
 
 TEST_P(GpuSeedTest, KernelsThatNobodyDeclaredSeeTheRightBytes) {
   open(seeded(), kGpuBudget);
-  (*gpu)->expect_untracked("the test has some");
+  gpu->device().expect_untracked("the test has some");
   churn_on_three_streams(true);
   EXPECT_GT(sim_count("bytes_over_bus"), 0);
 }
@@ -129,7 +129,7 @@ TEST_F(GpuTest, WhatNoOperatorHasNamedIsNeverSpilled) {
     return Ranges{};
   });
   const Tensor kept = make(4 * kMiB, 1);
-  (*gpu)->keep_in_place(kept.range.begin);
+  (*gpu)->pointers().keep_in_place(kept.range.begin);
   free(make(16 * kMiB, 0));
   EXPECT_THROW(make(18 * kMiB, 0), OutOfMemory);
   EXPECT_EQ(sim_place_of(workspace), kSimOnDevice);
@@ -141,7 +141,7 @@ TEST_F(GpuTest, NothingIsLeftUnmappedOnceUntrackedAreExpected) {
   const Tensor tensor = make(6 * kMiB, 1);
   push_out();
   EXPECT_EQ(sim_place_of(tensor.range.end - 1), kSimUnmapped);
-  (*gpu)->expect_untracked("the test has some");
+  gpu->device().expect_untracked("the test has some");
   launch_check(tensor, nullptr);
   try {
     push_out();

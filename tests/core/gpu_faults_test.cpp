@@ -35,7 +35,7 @@ TEST_P(GpuFaultTest, AmongUntrackedAFailedCallLosesNoByte) {
   for (const auto& [skip, count] : {std::pair(0, 1), {3, 1}, {1, 2}, {12, 7}, {9, -1}}) {
     SCOPED_TRACE(std::to_string(count) + " after " + std::to_string(skip));
     open("seed=" + std::to_string(skip), kFaultyBudget);
-    (*gpu)->expect_untracked("the test says so");
+    gpu->device().expect_untracked("the test says so");
     const std::array<CUstream, 1> streams{new_stream()};
     const std::vector<Tensor> earlier = churn(1, 40, streams);
     sim_fail(GetParam(), skip, count, CUDA_ERROR_OUT_OF_MEMORY);
@@ -73,7 +73,7 @@ INSTANTIATE_TEST_SUITE_P(Each, GpuFaultTest,
 
 TEST_F(GpuTest, AmongUntrackedAPageIsUnmappedBeforeItIsCopied) {
   open("", kFaultyBudget);
-  (*gpu)->expect_untracked("the test says so");
+  gpu->device().expect_untracked("the test says so");
   const Tensor tensor = make(2 * kMiB, 1);
   const auto is_unmapped_by = [&](const std::function<void()>& transfer, SimPlace after) {
     const std::uint64_t before = sim_count("cuMemUnmap");
@@ -94,7 +94,7 @@ TEST_F(GpuTest, AmongUntrackedAPageIsUnmappedBeforeItIsCopied) {
 
 TEST_F(GpuTest, APageThatCanBeNeitherCopiedNorPutBackIsNeverUsedAgain) {
   open("", kFaultyBudget);
-  (*gpu)->expect_untracked("the test says so");
+  gpu->device().expect_untracked("the test says so");
   const Tensor tensor = make(2 * kMiB, 1);
   push_out();
   check(tensor);

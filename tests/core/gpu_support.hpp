@@ -33,11 +33,9 @@ protected:
     join();
     before_self_test();
     gpu.emplace(
-        *context, language,
+        *context, language, GpuDevice::Settings{"cuda:0", []() -> void* { return current; }},
         ArenaSettings{.budget = budget,
-                      .notify = [this](const std::string& line) { notices += line + "\n"; },
-                      .gpu = "cuda:0",
-                      .current_stream = [] { return current; }},
+                      .notify = [this](const std::string& line) { notices += line + "\n"; }},
         std::move(tier));
   }
 
@@ -94,6 +92,7 @@ protected:
     current = stream;
     TestOperation operation(id, operands, kernel);
     run_with_retries({{&**gpu, &thread}}, operation);
+    (*gpu)->check();
     return operation.results;
   }
 

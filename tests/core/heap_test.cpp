@@ -1,5 +1,5 @@
-#include "heap/heap.hpp"
 #include "heap/fake_pages.hpp"
+#include "heap/heap.hpp"
 
 #include <gtest/gtest.h>
 

@@ -1,8 +1,8 @@
-#include "os/address_space.hpp"
+#include "core/budget.hpp"
 #include "host/host_features.hpp"
+#include "os/address_space.hpp"
 #include "os/machine_memory.hpp"
 #include "os/process_maps.hpp"
-#include "core/budget.hpp"
 #include "os/spill_folder.hpp"
 
 #include <gtest/gtest.h>

@@ -98,13 +98,16 @@ protected:
   int refusals = 0;
   FakePages pages;
   HostLanguage language;
-  Arena arena{pages, nullptr, language, {.budget = model.budget, .address_space = 8 * kGiB}};
+  Device device;
+  Arena arena{
+      device, pages, nullptr, language, {.budget = model.budget, .address_space = 8 * kGiB}};
   ThreadState thread;
 };
 
 TEST_P(ModelTest, StatisticsAreExactAndTheBudgetHoldsAfterEveryStep) {
   for (int step = 0; step < 10'000 && !HasFailure(); ++step) {
     take_step();
+    arena.check();
     const Statistics figures = arena.statistics();
     EXPECT_EQ(std::tie(figures.budget, figures.live, figures.peak_live, figures.lent),
               std::tie(model.budget, model.live, model.peak_live, model.lent));

@@ -2,8 +2,8 @@
 
 #pragma once
 
+#include "host/host_device.hpp"
 #include "host/host_pages.hpp"
-#include "host/disk_tier.hpp"
 #include "os/spill_folder.hpp"
 #include "support.hpp"
 
@@ -48,13 +48,13 @@ struct Bench {
                  ? std::make_unique<DiskTier>(
                        pages, features, SpillSettings{find_spill_folder(std::nullopt), SIZE_MAX, 0})
                  : nullptr),
-        arena(pages, tier.get(), language,
-              {.budget = budget,
-               .available = [](Bytes /*held*/) { return 512 * kMiB; },
-               .address_space = 64 * kGiB,
-               .recompute = true,
-               .this_thread = [this]() -> ThreadState& { return thread(); },
-               .operator_clock = [] { return work_done; }}) {}
+        host(pages, tier.get(), language,
+             {.budget = budget,
+              .available = [](Bytes /*held*/) { return 512 * kMiB; },
+              .address_space = 64 * kGiB,
+              .recompute = true,
+              .this_thread = [this]() -> ThreadState& { return thread(); },
+              .operator_clock = [] { return work_done; }}) {}
 
   ThreadState& thread() {
     const std::lock_guard lock(mutex);
@@ -68,7 +68,8 @@ struct Bench {
   std::map<std::thread::id, ThreadState> threads;
   std::atomic<int> recipes = 0;
   std::atomic<int> failures_to_come = 0;
-  Arena arena;
+  HostDevice host;
+  Arena& arena = host.arena();
 };
 
 /// Mixes its inputs into new blocks, or into its last storage.
@@ -228,7 +229,7 @@ public:
   }
 
   void write_through_pointer(Tensor& tensor) {
-    bench_.arena.escape(tensor.range.begin, below(4) == 0);
+    bench_.arena.pointers().escape(tensor.range.begin, below(4) == 0);
     EXPECT_TRUE(tensor.is_right());
     ++tensor.seed;
     for (Bytes offset = 0; offset < tensor.range.size(); offset += kRow)
@@ -255,7 +256,7 @@ public:
       write_through_pointer(tensors[operands[0]]);
     } else {
       Tensor& tensor = tensors[below(tensors.size())];
-      bench_.arena.escape(tensor.range.begin, false);
+      bench_.arena.pointers().escape(tensor.range.begin, false);
       EXPECT_TRUE(tensor.is_right());
     }
   }
@@ -284,6 +285,7 @@ inline void run_at_random(Bench& bench, std::uint64_t seed, int steps) {
         program.free(0);
     } catch (const std::domain_error&) { // NOLINT(bugprone-empty-catch)
     }
+    bench.arena.check();
     if (step % 50 == 0 && seed % 2 == 0)
       bench.failures_to_come = 3;
   }

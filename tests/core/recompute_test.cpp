@@ -1,7 +1,7 @@
 // Recomputation, on the program of program.hpp.
 
-#include "program.hpp"
 #include "policy/spill_price.hpp"
+#include "program.hpp"
 
 namespace elbowroom::modelled {
 namespace {
@@ -64,7 +64,7 @@ TEST_F(RecomputeTest, ADiamondChainIsReplayedOnceAndHoldsLittle) {
     program.free(0);
   }
   program.squeeze();
-  bench.arena.escape(program.tensors[0].range.begin, false);
+  bench.arena.pointers().escape(program.tensors[0].range.begin, false);
   EXPECT_TRUE(program.tensors[0].is_right());
   EXPECT_EQ(bench.arena.statistics().recomputed, (2 * kLinks + 1) * 4 * kMiB);
 }

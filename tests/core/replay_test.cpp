@@ -24,8 +24,7 @@ protected:
   }
 
   std::string path = ::testing::TempDir() + "elbowroom-replay-" + std::to_string(::getpid());
-  trace::Writer writer{trace::create_trace_file(path),
-                       [](const std::string& cause) { FAIL() << cause; }};
+  trace::Writer writer{replace_file(path), [](const std::string& cause) { FAIL() << cause; }};
   trace::DeviceId first = writer.add_device("first");
 };
 

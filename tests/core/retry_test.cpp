@@ -42,7 +42,8 @@ protected:
 
   FakePages pages;
   Collector collector;
-  Arena arena{pages, nullptr, collector, {.budget = 64 * kMiB, .address_space = 8 * kGiB}};
+  Device device;
+  Arena arena{device, pages, nullptr, collector, {.budget = 64 * kMiB, .address_space = 8 * kGiB}};
   ThreadState thread;
 };
 
@@ -96,7 +97,7 @@ TEST_F(RetryTest, KeepsTheOldBudgetWhenTheNewCannotBeMet) {
 TEST_F(RetryTest, FollowsTheMachineAsOthersTakeItsMemory) {
   Bytes others = 0;
   FakePages own_pages;
-  Arena following(own_pages, nullptr, collector,
+  Arena following(device, own_pages, nullptr, collector,
                   {.available = [&](Bytes held) { return 2 * kGiB - others - held; }});
   (void)following.allocate(thread, 512 * kMiB);
   others = kGiB;

@@ -25,9 +25,9 @@ protected:
     if (way == Way::kSecuredOnceSpilled)
       push_out();
     if (way == Way::kLent)
-      (void)arena.secure_for_now(block);
+      (void)host.securer().secure_for_now(block);
     else if (way != Way::kArray)
-      arena.secure(block);
+      host.securer().secure(block);
     buffer = AddressRange::sized(round_up(block.begin, system_page_size()), size);
   }
 
@@ -78,16 +78,16 @@ protected:
   void expect_own_bytes_across_fork(AddressRange array, std::uint64_t seed) {
     std::array<int, 2> go{};
     ASSERT_EQ(::pipe(go.data()), 0);
-    arena.before_fork();
+    host.before_fork();
     const pid_t child = ::fork();
     if (child == 0) {
-      arena.in_child();
+      host.in_child();
       char signal = 0;
       const bool is_right = ::read(go[0], &signal, 1) == 1 && holds(array, seed);
       fill(array, 999);
       ::_exit(is_right ? 0 : 1);
     }
-    arena.after_fork();
+    host.after_fork();
     fill(array, seed + 1);
     EXPECT_EQ(::write(go[1], "", 1), 1);
     int status = -1;
@@ -101,7 +101,7 @@ protected:
 
 TEST_F(SecuringTest, NeitherSideOfAForkSeesTheOthersWrites) {
   const AddressRange tensor = make(thread, 9 * kMiB, 0);
-  arena.secure(tensor);
+  host.securer().secure(tensor);
   for (const AddressRange block : {tensor, make_array(21 * kMiB), make_array(40 * kKiB)}) {
     fill(block, 1);
     for (std::uint64_t seed = 1; seed < 4; ++seed)
@@ -135,7 +135,8 @@ TEST_F(SecuringTest, ZerosAreZerosOnPagesThatHeldAnArray) {
 
 TEST_F(SecuringTest, WhatIsLentTwiceIsNotLocked) {
   const AddressRange block = make(thread, 20 * kMiB, 1);
-  arena.cast_off(std::array{arena.secure_for_now(block), arena.secure_for_now(block)});
+  arena.pointers().end_loans(
+      std::array{host.securer().secure_for_now(block), host.securer().secure_for_now(block)});
   const std::jthread sleeper(
       [](const std::stop_token& stop) { (void)eventually([&] { return stop.stop_requested(); }); });
   EXPECT_NO_THROW(push_out());
@@ -167,7 +168,7 @@ TEST_F(LockedTest, MovesWhenNothingCanBeUsingIt) {
   const std::jthread sleeper([&] { const std::lock_guard wait(end); });
   // On a busy machine the sleeper may take long to get there.
   EXPECT_TRUE(eventually([&] {
-    arena.unlock_if_quiescent();
+    host.securer().unlock_if_quiescent();
     return !arena.try_budget(kBudget);
   }));
   lock.unlock();
@@ -226,7 +227,7 @@ TEST_F(FullFileTest, AnArrayThatCanNeitherFitNorSpillIsRefused) {
 TEST_F(SecuringTest, PagesAreSharedOnceNativeCodeMayHideAddresses) {
   const AddressRange early = make(thread, 20 * kMiB, 1);
   push_out();
-  arena.expect_hidden_pointers("a test says so");
+  host.expect_hidden_pointers("a test says so");
   const AddressRange late = make(thread, 20 * kMiB, 2);
   push_out();
   for (const AddressRange block : {early, late}) {

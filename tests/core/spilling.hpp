@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "host/disk_tier.hpp"
+#include "host/host_device.hpp"
 #include "os/spill_folder.hpp"
 #include "support.hpp"
 
@@ -29,7 +29,7 @@ public:
   }
 
   AddressRange make_array(Bytes size, bool is_zeroed = false) {
-    return AddressRange::sized(arena.allocate_array(thread, size, 0, is_zeroed), size);
+    return AddressRange::sized(host.arrays().allocate(thread, size, 0, is_zeroed), size);
   }
 
   bool check(ThreadState& state, AddressRange block, std::uint64_t seed) {
@@ -51,12 +51,13 @@ public:
   DiskTier tier;
   HostLanguage language;
   std::string notices;
-  Arena arena{pages,
-              &tier,
-              language,
-              {.budget = kBudget,
-               .notify = [this](const std::string& notice) { notices += notice; },
-               .address_space = 64 * kGiB}};
+  HostDevice host{pages,
+                  &tier,
+                  language,
+                  {.budget = kBudget,
+                   .notify = [this](const std::string& notice) { notices += notice; },
+                   .address_space = 64 * kGiB}};
+  Arena& arena = host.arena();
   ThreadState thread;
 };
 

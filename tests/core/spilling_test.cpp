@@ -127,9 +127,9 @@ TEST_P(SpillingTest, DamageIsAnErrorForThatBlockAlone) {
     } catch (const DoesNotFit& error) {
       EXPECT_EQ(error.shortage().cause, Shortage::Cause::kDamaged);
     }
-    EXPECT_THROW(arena.expose(lost, Exposure::kPointer, true), OutOfMemory);
-    EXPECT_THROW(arena.secure(lost), OutOfMemory);
-    EXPECT_THROW(arena.keep_in_place(lost.begin), OutOfMemory);
+    EXPECT_THROW(arena.pointers().expose(lost, Exposure::kPointer, true), OutOfMemory);
+    EXPECT_THROW(host.securer().secure(lost), OutOfMemory);
+    EXPECT_THROW(arena.pointers().keep_in_place(lost.begin), OutOfMemory);
     const AddressRange other = make(thread, 20 * kMiB, round);
     push_out();
     EXPECT_TRUE(check(thread, other, round));
@@ -144,7 +144,7 @@ TEST_P(SpillingTest, ExposedBlocksAreNeverProtectedBetweenOperators) {
   Ranges blocks;
   for (std::uint64_t index = 0; index < 10; ++index) {
     blocks.push_back(make(thread, 6 * kMiB, index));
-    arena.expose(blocks.back(), Exposure::kPointer, false);
+    arena.pointers().expose(blocks.back(), Exposure::kPointer, false);
   }
   for (std::size_t round = 0; round < 100; ++round) {
     (void)check(thread, blocks[round % blocks.size()], 0);
@@ -157,15 +157,15 @@ TEST_P(SpillingTest, AdoptedMemoryCountsSpillsAndIsHandedBackWhole) {
   const ScratchMapping memory(21 * kMiB);
   const AddressRange storage{memory.range().begin + 8, memory.range().end - 8};
   fill(memory.range(), 1);
-  ASSERT_TRUE(arena.adopt(storage));
-  EXPECT_FALSE(arena.adopt({storage.begin + kMiB, storage.end}));
+  ASSERT_TRUE(host.adopt(storage));
+  EXPECT_FALSE(host.adopt({storage.begin + kMiB, storage.end}));
   EXPECT_TRUE(check(thread, storage, 2));
   EXPECT_EQ(arena.statistics().adopted, storage.narrowed(system_page_size()).size());
   push_out();
   EXPECT_GT(arena.statistics().on_disk, 16 * kMiB);
   EXPECT_TRUE(check(thread, storage, 2));
   push_out();
-  arena.disown(storage.begin, true);
+  host.disown(storage.begin, true);
   EXPECT_TRUE(holds(memory.range(), 1));
   const Statistics figures = arena.statistics();
   EXPECT_EQ(figures.adopted + figures.live + figures.in_use + figures.on_disk, 0);
@@ -175,14 +175,14 @@ TEST_P(SpillingTest, AdoptedMemoryCanBeHandedBackWhileAnotherThreadUsesIt) {
   const ScratchMapping memory(20 * kMiB);
   fill(memory.range(), 1);
   for (int round = 0; round < 10; ++round) {
-    ASSERT_TRUE(arena.adopt(memory.range()) && check(thread, memory.range(), 1));
+    ASSERT_TRUE(host.adopt(memory.range()) && check(thread, memory.range(), 1));
     push_out();
     std::thread user([&] {
       ThreadState state;
       EXPECT_TRUE(check(state, memory.range(), 1));
     });
     std::this_thread::sleep_for(std::chrono::milliseconds(round));
-    arena.disown(memory.range().begin, true);
+    host.disown(memory.range().begin, true);
     user.join();
     const Statistics figures = arena.statistics();
     ASSERT_EQ(figures.adopted + figures.in_use + figures.on_disk, 0);
@@ -192,16 +192,17 @@ TEST_P(SpillingTest, AdoptedMemoryCanBeHandedBackWhileAnotherThreadUsesIt) {
 TEST_P(SpillingTest, ASharedOperandTakesNoneOfTheBudget) {
   void* const shared = ::mmap(nullptr, 30 * kMiB, PROT_READ, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   const AddressRange storage = AddressRange::sized(address_of(shared), 30 * kMiB);
-  ASSERT_TRUE(arena.adopt(storage));
+  ASSERT_TRUE(host.adopt(storage));
   EXPECT_NO_THROW((void)make(thread, 30 * kMiB, 0, {storage}));
-  arena.disown(storage.begin, true);
+  host.disown(storage.begin, true);
   ::munmap(shared, storage.size());
 }
 
 TEST_P(SpillingTest, AReadOfASliceBringsBackOnlyTheSlice) {
   const AddressRange block = make(thread, 30 * kMiB, 0);
   push_out();
-  arena.expose(AddressRange::sized(block.begin + 10 * kMiB, kMiB), Exposure::kPointer, true);
+  arena.pointers().expose(AddressRange::sized(block.begin + 10 * kMiB, kMiB), Exposure::kPointer,
+                          true);
   EXPECT_LE(arena.statistics().restored, kPageSize);
 }
 
@@ -211,9 +212,9 @@ TEST_P(SpillingTest, AForkWaitsUntilNoPageIsProtected) {
     ASSERT_TRUE(check(thread, block, 0));
     std::thread evictor([this] { push_out(); });
     std::this_thread::sleep_for(std::chrono::milliseconds(2 + round));
-    arena.before_fork();
+    host.before_fork();
     EXPECT_FALSE(is_protected(block));
-    arena.after_fork();
+    host.after_fork();
     evictor.join();
   }
 }
@@ -224,17 +225,17 @@ TEST_P(SpillingTest, AChildForkedAmidTransfersSeesItsOwnBytes) {
     blocks.push_back(make(thread, 5 * kMiB, index));
   std::thread busy([this] { churn(7); });
   for (int round = 0; round < 4; ++round) {
-    arena.before_fork();
+    host.before_fork();
     const pid_t child = ::fork();
     if (child == 0) {
-      arena.in_child();
+      host.in_child();
       ::alarm(120);
       for (std::size_t index = 0; index < blocks.size(); ++index)
         if (!holds(blocks[index], index + round))
           ::_exit(1);
       ::_exit(0);
     }
-    arena.after_fork();
+    host.after_fork();
     for (std::size_t index = 0; index < blocks.size(); ++index) {
       EXPECT_TRUE(check(thread, blocks[index], index + round));
       fill(blocks[index], index + round + 1);

@@ -47,6 +47,7 @@ protected:
           arena.free(state, dead->range.begin);
       if (random() % 20 == 0)
         meddle(state, random());
+      arena.check();
     }
     arena.retire(state);
   }
@@ -66,7 +67,8 @@ protected:
   HostPages pages{features};
   DiskTier tier{pages, features, {.folder = find_spill_folder({})}};
   HostLanguage language;
-  Arena arena{pages, &tier, language, {.budget = kStressBudget, .address_space = 16 * kGiB}};
+  HostDevice host{pages, &tier, language, {.budget = kStressBudget, .address_space = 16 * kGiB}};
+  Arena& arena = host.arena();
   ThreadState thread;
   std::mutex mutex;
   std::array<std::optional<Tensor>, 200> pile;

@@ -16,6 +16,8 @@
 
 namespace elbowroom {
 
+inline const bool kChecksEverything = checks_are_on = true;
+
 inline std::span<std::uint64_t> words_of(AddressRange range) {
   return {static_cast<std::uint64_t*>(pointer_to(range.begin)), range.size() / 8};
 }

@@ -41,15 +41,15 @@ void run_script(Bench& bench, Program& program) {
   if (!tensors.empty())
     program.free(0);
   attempt([&] {
-    const Address array = bench.arena.allocate_array(bench.thread(), kSmallBudget, 0, true);
+    const Address array = bench.host.arrays().allocate(bench.thread(), kSmallBudget, 0, true);
     EXPECT_EQ(word(array, kMiB), 0);
     bench.arena.free_block(array);
   });
   for (const Tensor& tensor : tensors)
     attempt([&] {
-      bench.arena.escape(tensor.range.begin, true);
+      bench.arena.pointers().escape(tensor.range.begin, true);
       if (tensor.range.size() == 3 * kMiB)
-        bench.arena.secure(tensor.range);
+        bench.host.securer().secure(tensor.range);
     });
   bench.arena.trim();
 }

@@ -53,7 +53,8 @@ protected:
 
   FakePages pages;
   CountingLanguage language;
-  Arena arena{pages, nullptr, language, {.budget = 64 * kMiB, .address_space = 8 * kGiB}};
+  Device device;
+  Arena arena{device, pages, nullptr, language, {.budget = 64 * kMiB, .address_space = 8 * kGiB}};
   ThreadState thread;
   Tiler tiler{LeanMode::kAuto};
   int other_ways = 0;

@@ -117,7 +117,7 @@ protected:
     return [this](const std::string& cause) { complaints.push_back(cause); };
   }
 
-  TraceFile create() { return {create_trace_file(path), complain()}; }
+  TraceFile create() { return {replace_file(path), complain()}; }
 
   Lines write(std::vector<Event> events) {
     TraceFile file = create();
@@ -206,7 +206,7 @@ TEST_F(TraceTest, RandomEventsCrossWindowsAndBuffers) {
 }
 
 TEST_F(TraceTest, TheWriterNumbersEachThingOnce) {
-  Writer writer(create_trace_file(path), complain());
+  Writer writer(replace_file(path), complain());
   const DeviceId device = writer.add_device("a");
   const StackId stack = writer.frame(0, {"a", "f", 3});
   EXPECT_EQ(writer.frame(0, {"a", "f", 3}), stack);

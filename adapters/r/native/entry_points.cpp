@@ -1,9 +1,9 @@
 // What R/native.R calls. A failure is returned as text.
 
-#include "runtime/process_runtime.hpp"
+#include "base/sizes.hpp"
 #include "elbowroom/detail/process.hpp"
 #include "os/machine_memory.hpp"
-#include "base/sizes.hpp"
+#include "runtime/process_runtime.hpp"
 
 #include <c10/util/Exception.h>
 #include <dlfcn.h>

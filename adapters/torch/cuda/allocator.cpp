@@ -15,8 +15,7 @@ struct GpuState {
 /// Never destroyed: tensors are freed until the very end.
 GpuState& state_of(int gpu) {
   static auto* const states = new std::array<GpuState, Gpus::kMost>;
-  TORCH_CHECK(gpu >= 0 && gpu < Gpus::kMost, "elbowroom serves at most ", Gpus::kMost,
-              " GPUs");
+  TORCH_CHECK(gpu >= 0 && gpu < Gpus::kMost, "elbowroom serves at most ", Gpus::kMost, " GPUs");
   return (*states)[static_cast<std::size_t>(gpu)];
 }
 
@@ -89,7 +88,7 @@ public:
       gpus->keep_in_place(address_of(block));
     else if (size != 0)
       state_of(gpu).share.allocate(gpu, size,
-                                    [&] { block = stock->raw_alloc_with_stream(size, stream); });
+                                   [&] { block = stock->raw_alloc_with_stream(size, stream); });
     return block;
   }
 

@@ -162,8 +162,8 @@ void StockShare::set_fraction(int gpu, double fraction) {
                     ", and must be between 0 and 1");
   if (open(gpu))
     gpus->set_ceiling(gpu, fraction < 1 ? std::optional(static_cast<Bytes>(
-                                                fraction * static_cast<double>(total(gpu))))
-                                          : std::nullopt);
+                                              fraction * static_cast<double>(total(gpu))))
+                                        : std::nullopt);
   const std::lock_guard lock(mutex_);
   fraction_ = fraction;
 }

@@ -65,4 +65,8 @@ struct AddressRange {
   friend constexpr bool operator==(AddressRange, AddressRange) = default;
 };
 
+constexpr AddressRange page_at(Address address) {
+  return AddressRange::sized(round_down(address, kPageSize), kPageSize);
+}
+
 } // namespace elbowroom

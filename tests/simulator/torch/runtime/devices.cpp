@@ -91,8 +91,7 @@ SIM_API cudaError_t cudaGetDeviceProperties(cudaDeviceProp* gpu, int device) {
   gpu->pciBusID = device + 1;
   std::snprintf(gpu->name, sizeof gpu->name, "Simulated GPU");
   const CUresult result = cuInit(0);
-  return reported(result == CUDA_SUCCESS ? cuDeviceTotalMem(&gpu->totalGlobalMem, device)
-                                         : result);
+  return reported(result == CUDA_SUCCESS ? cuDeviceTotalMem(&gpu->totalGlobalMem, device) : result);
 }
 
 SIM_API cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device) {

@@ -47,8 +47,7 @@ private:
 /// A generator of the program's own gives the same numbers whenever it is in the same state.
 at::Generator cpu_generator(const at::Generator& on_gpu) {
   constexpr std::uint64_t kOddConstant = 0x9e3779b97f4a7c15;
-  return at::detail::createCPUGenerator(on_gpu.current_seed() +
-                                        on_gpu.get_offset() * kOddConstant);
+  return at::detail::createCPUGenerator(on_gpu.current_seed() + on_gpu.get_offset() * kOddConstant);
 }
 
 /// Only the GPU's softmax changes type as it goes. The CPU's works in float throughout.

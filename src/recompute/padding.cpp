@@ -1,6 +1,6 @@
-// Which blocks the allocator makes fit to be dropped.
+#include "recompute/padding.hpp"
 
-#include "core/allocator.hpp"
+#include "recompute/draft.hpp"
 
 namespace elbowroom {
 namespace {
@@ -15,40 +15,42 @@ constexpr Bytes kStrandedShare = 32;
 
 /// That of blocks which were given whole pages and then turned out to have no recipe. It is counted
 /// seldom enough to cost each allocation a constant.
-Bytes Allocator::stranded_padding() {
+Bytes Padding::stranded_padding() {
   if (ledger_.table.tick() < next_padding_count_)
     return stranded_padding_;
   next_padding_count_ = ledger_.table.tick() + ledger_.table.blocks().size() / 16;
   stranded_padding_ = 0;
   for (const auto& [end, block] : ledger_.table.blocks())
-    if (block.is_whole && block.pins == 0 &&
+    if (block.is_whole && !block.has(Lease::kOperator) &&
         (block.value == nullptr || block.value->producer == nullptr))
       stranded_padding_ += block.range.size() - block.requested;
   return stranded_padding_;
 }
 
-bool Allocator::gets_whole_pages(const ThreadState& thread, Bytes size) {
+bool Padding::gets_whole_pages(const ThreadState& thread, Bytes size) {
   using Prospect = Recordable::Prospect;
-  const Prospect prospect = thread.is_replaying ? Prospect::kGood : thread.draft.prospect;
+  const Prospect prospect = thread.is_replaying ? Prospect::kGood
+                            : thread.draft      ? thread.draft->prospect
+                                                : Prospect::kNone;
   if (prospect == Prospect::kNone || size > SIZE_MAX / 2)
     return false;
   const Bytes whole = round_up(size, kPageSize);
   const Bytes waste = whole - size;
-  if (settings_.drop_always || waste <= whole / kWasteWithFaintProspect)
+  if (allocator_.settings().drop_always || waste <= whole / kWasteWithFaintProspect)
     return true;
   // Padding must not be why a program that would have fitted spills.
   return prospect == Prospect::kGood && waste <= whole / kWasteWithGoodProspect &&
          (thread.is_replaying ||
-          (has_felt_pressure_ && stranded_padding() <= ledger_.limit / kStrandedShare));
+          (allocator_.has_felt_pressure() && stranded_padding() <= ledger_.limit / kStrandedShare));
 }
 
-/// With nowhere to spill, a chain through freed tensors of any size is worth having. On a GPU, no
-/// operand is small enough to be copied.
-Bytes Allocator::smallest_recorded() {
-  if (settings_.drop_always || ledger_.order != nullptr)
+/// With nowhere to spill, a chain through freed tensors of any size is worth having. A recipe can
+/// copy small operands only if the processor reaches them.
+Bytes Padding::smallest_recorded() const {
+  if (allocator_.settings().drop_always || !ledger_.device.traits.is_addressable)
     return 1;
-  return pager_.mover().tier() == nullptr ? kLargestSmallBlock + 1
-                                          : kPageSize - kPageSize / kWasteWithGoodProspect;
+  return ledger_.tier == nullptr ? kLargestSmallBlock + 1
+                                 : kPageSize - kPageSize / kWasteWithGoodProspect;
 }
 
 } // namespace elbowroom

@@ -7,9 +7,9 @@
 
 namespace elbowroom {
 
-/// How long operators take on a GPU. Timing one means waiting for the GPU before and after it, so
+/// How long operators take where work is queued. Timing one means waiting before and after it, so
 /// each kind and size is timed twice, and the first time may include loading its kernel.
-class GpuTimes {
+class QueuedTimes {
 public:
   /// Nothing if it has yet to be timed enough.
   [[nodiscard]] std::optional<double> find(std::uint64_t call) const {

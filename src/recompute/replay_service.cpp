@@ -1,18 +1,12 @@
-// Accesses that are no operator's: pointers that leave the framework, faults, and forks.
-//
-// They can come from anywhere, such as a parallel region or a signal handler, where a kernel would
-// not give the same bits or could not run. So what they need is replayed on a thread of its own.
+#include "recompute/replay_service.hpp"
 
-#include "recompute/recomputer.hpp"
-#include "core/visit.hpp"
-
-#include <unistd.h>
+#include "os/process.hpp"
 
 namespace elbowroom {
 namespace {
 
-/// Counts a thread among those that are running, whose pins a block is taken out of when it is
-/// freed.
+/// Counts a thread among those that are running, whose working set a block is taken out of when it
+/// is freed.
 class Running {
 public:
   Running(Ledger& ledger, std::vector<ThreadState*>& all, ThreadState& thread)
@@ -34,32 +28,33 @@ private:
 
 } // namespace
 
-void Recomputer::start_serving() {
+void ReplayService::start() {
   if (!enrolment_) {
-    process_ = ::getpid();
+    process_ = process_id();
     enrolment_.emplace(static_cast<FaultMender&>(*this));
   }
   if (*enrolment_ && !service_.is_running())
     service_.start();
 }
 
-void Recomputer::serve(Overdraft overdraft, const std::function<void(Lock&, ThreadState&)>& job) {
+void ReplayService::serve(Overdraft overdraft,
+                          const std::function<void(Lock&, ThreadState&)>& job) {
   service_.call([&] {
     ThreadState& thread = allocator_.settings().this_thread();
-    Visit visit(ledger_, allocator_.pager());
+    LockedScope scope(ledger_, allocator_.pager());
     const Running running(ledger_, allocator_.running(), thread);
     thread.shortage.reset();
     thread.overdraft = overdraft;
-    job(visit.lock, thread);
-    rebuilder_.free_released(visit.lock);
+    job(scope.lock, thread);
+    rebuilder_.free_released(scope.lock);
     if (spills())
-      (void)allocator_.pager().make_room(visit.lock, 0);
+      (void)allocator_.pager().make_room(scope.lock, 0);
   });
 }
 
-std::optional<Shortage> Recomputer::escape(Address address, bool is_lasting) {
+std::optional<Shortage> ReplayService::escape(Address address, bool is_lasting) {
   Lock lock(ledger_.mutex);
-  while (Block* const block = block_at(address)) {
+  while (Block* const block = ledger_.table.find_own(address)) {
     block->has_escaped = block->has_escaped || is_lasting;
     if (block->value == nullptr || !block->value->is_live)
       break;
@@ -75,10 +70,10 @@ std::optional<Shortage> Recomputer::escape(Address address, bool is_lasting) {
     std::optional<Shortage> shortage;
     const Unlocked unlocked(lock);
     // It cannot wait for other threads to make room, and with a tier it never had to.
-    serve(spills() && !is_gpu() ? Overdraft::kWhileTierWorks : Overdraft::kNever,
+    serve(can_overdraw() ? Overdraft::kWhileTierWorks : Overdraft::kNever,
           [&](Lock& inner, ThreadState& thread) {
             if (!rebuilder_.rebuild(inner, thread, value) ||
-                !settle_dependents(inner, thread, value))
+                !rebuilder_.settle_dependents(inner, thread, value))
               shortage = thread.shortage;
           });
     if (shortage)
@@ -90,11 +85,11 @@ std::optional<Shortage> Recomputer::escape(Address address, bool is_lasting) {
 
 /// The reader may go on to use its pointer in a system call, so from now on the block is spilled if
 /// it can be.
-std::optional<Shortage> Recomputer::rebuild_undeclared(Address address, bool may_overdraw) {
+std::optional<Shortage> ReplayService::rebuild_undeclared(Address address, bool may_overdraw) {
   std::optional<Shortage> shortage;
   serve(may_overdraw ? Overdraft::kAlways : Overdraft::kNever,
         [&](Lock& lock, ThreadState& thread) {
-          const Block* const block = block_at(address);
+          const Block* const block = ledger_.table.find_own(address);
           if (block == nullptr || block->value == nullptr || block->value->has_bytes)
             return;
           Value& value = *block->value;
@@ -110,12 +105,12 @@ std::optional<Shortage> Recomputer::rebuild_undeclared(Address address, bool may
 
 /// The fault is the thread's own, on a tensor's bytes, so it holds neither the arena's lock nor
 /// `malloc`'s, and may wait like any caller. It cannot be told of a failure.
-bool Recomputer::mend(Address address) {
+bool ReplayService::mend(Address address) {
   if (!ledger_.heap.addresses().contains(address) ||
       !ledger_.table.page(address).is(PageState::kDropped))
     return false;
   try {
-    if (::getpid() != process_)
+    if (process_id() != process_)
       throw std::runtime_error("elbowroom: a forked child used a tensor that had been dropped, and "
                                "did not fit at the fork. Raise --budget, or allow spilling.");
     if (const auto shortage = rebuild_undeclared(address, true))
@@ -126,15 +121,15 @@ bool Recomputer::mend(Address address) {
     std::abort();
   }
   const Lock lock(ledger_.mutex);
-  const Block* const block = block_at(address);
+  const Block* const block = ledger_.table.find_own(address);
   return block != nullptr && block->value != nullptr;
 }
 
-void Recomputer::stop_dropping() {
+void ReplayService::stop_dropping() {
   std::map<std::uint64_t, Address> dropped;
   Lock lock(ledger_.mutex);
-  allocator_.pager().dropper().pause();
-  if (ledger_.totals.dropped == 0)
+  dropper_.pause();
+  if (ledger_.counts().dropped == 0)
     return;
   for (const auto& [end, block] : ledger_.table.blocks())
     if (block.value != nullptr && !block.value->has_bytes)
@@ -142,16 +137,16 @@ void Recomputer::stop_dropping() {
   lock.unlock();
   for (const auto& [serial, address] : dropped) {
     try {
-      (void)rebuild_undeclared(address, spills() && !is_gpu());
+      (void)rebuild_undeclared(address, can_overdraw());
     } catch (const std::exception&) { // NOLINT(bugprone-empty-catch)
       // It stays dropped, and whoever next uses it is told.
     }
   }
 }
 
-void Recomputer::resume_dropping() {
+void ReplayService::resume_dropping() {
   const Lock lock(ledger_.mutex);
-  allocator_.pager().dropper().resume();
+  dropper_.resume();
 }
 
 } // namespace elbowroom

@@ -1,0 +1,19 @@
+#include "base/assert.hpp"
+
+#include <cstdio>
+#include <cstdlib>
+#include <string_view>
+
+namespace elbowroom {
+
+bool checks_are_on = []() noexcept {
+  const char* const value = std::getenv("ELBOWROOM_CHECK");
+  return value != nullptr && std::string_view(value) == "1";
+}();
+
+void fail_assertion(const char* condition, const char* file, int line) {
+  (void)std::fprintf(stderr, "elbowroom: internal error at %s:%d: %s\n", file, line, condition);
+  std::abort();
+}
+
+} // namespace elbowroom

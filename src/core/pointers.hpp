@@ -1,0 +1,52 @@
+#pragma once
+
+#include "core/allocator.hpp"
+#include "core/out_of_memory.hpp"
+
+namespace elbowroom {
+
+/// What an arena does when a block's address leaves the framework. Each call takes the lock, unless
+/// it is given it, and all but two throw `OutOfMemory`.
+class Pointers {
+public:
+  /// A `Lease::kCall`. Its block may be freed first.
+  struct Loan {
+    AddressRange span{};
+    std::uint64_t serial = 0;
+  };
+
+  Pointers(Arena& arena, Ledger& ledger, Allocator& allocator)
+      : arena_(arena), ledger_(ledger), allocator_(allocator) {}
+
+  /// Before the bytes of the block at `address` are used with no operator: for a moment, or from
+  /// now on. It is then not dropped, and no recipe rests on it.
+  void escape(Address address, bool is_lasting);
+
+  /// Notes that the addresses in `span` have left: where faults are caught, only to be read. It may
+  /// run past its block.
+  void expose(AddressRange span, Exposure exposure, bool is_about_to_be_used);
+
+  /// Brings in a block, and never moves it again.
+  void keep_in_place(Address address);
+  void keep_in_place(Lock& lock, Block& block);
+
+  /// Brings in the pages under `span`, and keeps them there until the loan ends.
+  [[nodiscard]] Loan lend(AddressRange span, const char* user);
+  void end_loans(std::span<const Loan> loans);
+
+  /// Whether an operator that is running uses the block at `address`.
+  [[nodiscard]] bool is_in_use(Address address);
+
+  /// These two need the lock held.
+  void note_exposure(Block& block, AddressRange span) const;
+  void refuse_if_damaged(std::span<Page* const> pages);
+
+private:
+  [[nodiscard]] bool bring_in_leased(Lock& lock, Block& block, AddressRange span);
+
+  Arena& arena_;
+  Ledger& ledger_;
+  Allocator& allocator_;
+};
+
+} // namespace elbowroom

@@ -1,0 +1,107 @@
+#include "host/host_device.hpp"
+
+#include "base/sizes.hpp"
+#include "recompute/recomputer.hpp"
+
+namespace elbowroom {
+
+HostDevice::HostDevice(PageBackend& pages, DiskTier* tier, HostLanguage& language,
+                       ArenaSettings settings)
+    : tier_(tier), arena_(*this, pages, tier, language, std::move(settings)) {
+  Recomputer::install(ledger_, allocator_);
+}
+
+void HostDevice::on_pressure() {
+  faults_.start();
+  if (!why_not_recomputing_.empty())
+    arena_.notify("nothing is recomputed, since " + std::exchange(why_not_recomputing_, {}));
+}
+
+void HostDevice::expect_hidden_pointers(const std::string& cause) {
+  {
+    const Lock lock(ledger_.mutex);
+    if (std::exchange(ledger_.hides_pointers, true))
+      return;
+    ledger_.keeps_recipes = false;
+    if (allocator_.settings().recompute)
+      why_not_recomputing_ = cause;
+  }
+  ledger_.recomputation->stop_dropping();
+  securer_.share_spilled();
+}
+
+bool HostDevice::adopt(AddressRange storage) {
+  const AddressRange range = storage.narrowed(system_page_size());
+  const auto is_free = [&] {
+    return !range.empty() && !range.overlaps(arena_.addresses()) &&
+           ledger_.table.find(range) == nullptr;
+  };
+  Lock lock(ledger_.mutex);
+  if (!is_free())
+    return false;
+  // Looking takes a millisecond or more, and most small storages are gone before it would matter.
+  lock.unlock();
+  const MemoryKind kind = range.size() >= 4 * kMiB ? classify(range) : MemoryKind::kUnknown;
+  lock.lock();
+  if (!is_free())
+    return false;
+  ledger_.table.add_adopted(range, kind).storage = storage.begin;
+  return true;
+}
+
+void HostDevice::disown(Address storage, bool keeps_bytes) {
+  Lock lock(ledger_.mutex);
+  Block* block = ledger_.table.find(AddressRange::sized(round_up(storage, system_page_size()), 1));
+  // From here on, nothing new finds the block.
+  block->is_off_limits = true;
+  allocator_.pager().planner().clear();
+  allocator_.wait_until_idle(lock, *block);
+  ledger_.table.for_pages(*block, block->range, [&](Page& page) {
+    allocator_.pager().mover().hand_back(
+        lock, page, [&](Transfer& each) { tier_->hand_back(each, keeps_bytes); });
+  });
+  ledger_.table.release_locks(*block);
+  ledger_.history.record_free(block->trail);
+  ledger_.table.remove(*block);
+  ledger_.note_pages();
+  ledger_.changed.notify_all();
+}
+
+/// A child would wait for ever on a page that was in transit, and cannot recompute one that was
+/// dropped. The lock is held across the fork.
+void HostDevice::before_fork() {
+  ledger_.recomputation->stop_dropping();
+  Lock lock(ledger_.mutex);
+  allocator_.pager().pause(lock);
+  ledger_.heap.cache().set_inherited(false);
+  ledger_.table.for_all([](Page& page, const Block& /*block*/) {
+    page.is_inherited = page.is(PageState::kResident) && !page.is_shared;
+  });
+  if (tier_ != nullptr) {
+    const auto start = std::chrono::steady_clock::now();
+    if (const Bytes copied = tier_->before_fork();
+        copied != 0 && !std::exchange(has_copied_for_fork_, true))
+      arena_.notify("a forked child's copy of " + format_size(copied) +
+                    " of arrays stays in memory, outside the budget, since " + tier_->trouble());
+    ledger_.totals.stalled += std::chrono::steady_clock::now() - start;
+  }
+  lock.release();
+}
+
+void HostDevice::after_fork() {
+  Lock lock(ledger_.mutex, std::adopt_lock);
+  if (tier_ != nullptr)
+    tier_->after_fork();
+  ledger_.heap.cache().set_inherited(true);
+  allocator_.pager().resume();
+  lock.unlock();
+  ledger_.recomputation->resume_dropping();
+}
+
+void HostDevice::in_child() {
+  ledger_.mutex.abandon();
+  if (tier_ != nullptr)
+    tier_->shared().in_child();
+}
+
+} // namespace elbowroom

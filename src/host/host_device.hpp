@@ -1,0 +1,48 @@
+#pragma once
+
+#include "host/arrays.hpp"
+
+namespace elbowroom {
+
+/// The CPU as a device: an arena whose pages the processor reaches, even when they are spilled.
+/// Thread-safe.
+class HostDevice final : public Device {
+public:
+  /// `tier` is null when spilling is off.
+  HostDevice(PageBackend& pages, DiskTier* tier, HostLanguage& language, ArenaSettings settings);
+
+  [[nodiscard]] Arena& arena() { return arena_; }
+  [[nodiscard]] Securer& securer() { return securer_; }
+  [[nodiscard]] Arrays& arrays() { return arrays_; }
+
+  /// Brings a storage that another allocator made under the budget, where it lies.
+  [[nodiscard]] bool adopt(AddressRange storage);
+  void disown(Address storage, bool keeps_bytes);
+
+  /// See `Ledger::hides_pointers`. `cause` is a clause. Never inside a kernel.
+  void expect_hidden_pointers(const std::string& cause);
+
+  /// In the parent.
+  void before_fork();
+  void after_fork();
+
+  /// The child may then use the blocks it inherits, but must not call the arena again.
+  void in_child();
+
+private:
+  void on_pressure() override;
+  void release_locks() override { securer_.unlock_if_quiescent(); }
+
+  DiskTier* tier_;
+  Arena arena_;
+  Ledger& ledger_ = arena_.ledger();
+  Allocator& allocator_ = arena_.allocator();
+  FaultWatch faults_{ledger_, allocator_, tier_, arena_.language()};
+  Securer securer_{arena_, tier_, faults_};
+  Arrays arrays_{arena_, tier_, securer_, faults_};
+  /// Until the user has been told.
+  std::string why_not_recomputing_;
+  bool has_copied_for_fork_ = false;
+};
+
+} // namespace elbowroom

@@ -1,0 +1,73 @@
+#include "os/files.hpp"
+
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <filesystem>
+
+namespace elbowroom {
+
+Descriptor open_for_reading(const std::string& path) {
+  return Descriptor(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+}
+
+Descriptor replace_file(const std::string& path) {
+  std::error_code unresolved;
+  const std::string target = std::filesystem::weakly_canonical(path, unresolved);
+  const char* const name = unresolved ? path.c_str() : target.c_str();
+  struct stat existing {};
+  const bool exists = ::stat(name, &existing) == 0;
+  if (exists && !S_ISREG(existing.st_mode)) {
+    errno = S_ISDIR(existing.st_mode) ? EISDIR : ESPIPE;
+    return {};
+  }
+  if (exists)
+    ::unlink(name);
+  return Descriptor(::open(name, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+}
+
+std::optional<Bytes> file_size(const Descriptor& file) {
+  struct stat status {};
+  return ::fstat(file.get(), &status) == 0 ? std::optional<Bytes>(status.st_size) : std::nullopt;
+}
+
+void cut_file(const Descriptor& file, Bytes size) {
+  [[maybe_unused]] const int ignored = ::ftruncate(file.get(), static_cast<off_t>(size));
+}
+
+std::optional<Bytes> read_part(const Descriptor& file, Bytes offset, void* into, Bytes size) {
+  Bytes done = 0;
+  while (done < size) {
+    const ssize_t count = ::pread(file.get(), static_cast<char*>(into) + done, size - done,
+                                  static_cast<off_t>(offset + done));
+    if (count == 0)
+      break;
+    if (count < 0 && errno != EINTR)
+      return std::nullopt;
+    done += static_cast<Bytes>(std::max<ssize_t>(count, 0));
+  }
+  return done;
+}
+
+/// Passing the limit on a file's size kills a process that has not blocked SIGXFSZ.
+void* map_for_writing(const Descriptor& file, Bytes offset, Bytes size) {
+  rlimit largest{};
+  errno = ::getrlimit(RLIMIT_FSIZE, &largest) == 0 && offset + size > largest.rlim_cur
+              ? EFBIG
+              : ::posix_fallocate(file.get(), static_cast<off_t>(offset), static_cast<off_t>(size));
+  void* const mapping = errno != 0 ? MAP_FAILED
+                                   : ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED,
+                                            file.get(), static_cast<off_t>(offset));
+  return mapping != MAP_FAILED ? mapping : nullptr;
+}
+
+bool is_disk_nearly_full(const Descriptor& file) {
+  struct statvfs disk {};
+  return ::fstatvfs(file.get(), &disk) == 0 && disk.f_blocks != 0 &&
+         disk.f_bavail * disk.f_frsize < std::min<Bytes>(kGiB, disk.f_blocks * disk.f_frsize / 20);
+}
+
+} // namespace elbowroom

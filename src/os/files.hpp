@@ -1,0 +1,28 @@
+// Plain files. After a failure, `errno` has the cause.
+
+#pragma once
+
+#include "os/posix.hpp"
+
+namespace elbowroom {
+
+[[nodiscard]] Descriptor open_for_reading(const std::string& path);
+
+/// Puts a new, empty file at `path`. One that was there is unlinked and not emptied, since another
+/// run may have it mapped.
+[[nodiscard]] Descriptor replace_file(const std::string& path);
+
+[[nodiscard]] std::optional<Bytes> file_size(const Descriptor& file);
+void cut_file(const Descriptor& file, Bytes size);
+
+/// Short only at the end of the file.
+[[nodiscard]] std::optional<Bytes> read_part(const Descriptor& file, Bytes offset, void* into,
+                                             Bytes size);
+
+/// The blocks are claimed first, so that a full disk is a null here and not a signal later.
+[[nodiscard]] void* map_for_writing(const Descriptor& file, Bytes offset, Bytes size);
+
+/// Whether less than 1 GiB is free, and less than a twentieth.
+[[nodiscard]] bool is_disk_nearly_full(const Descriptor& file);
+
+} // namespace elbowroom

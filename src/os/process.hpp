@@ -1,0 +1,63 @@
+#pragma once
+
+#include "elbowroom/detail/address.hpp"
+
+#include <pthread.h>
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+
+namespace elbowroom {
+
+[[nodiscard]] int process_id();
+[[nodiscard]] unsigned user_id();
+
+/// What `ulimit -v` allows.
+[[nodiscard]] Bytes address_limit();
+
+struct ProcessUsage {
+  std::chrono::nanoseconds user;
+  std::chrono::nanoseconds system;
+  std::uint64_t major_faults;
+
+  [[nodiscard]] static ProcessUsage read();
+};
+
+/// Prints a line for the user, in one write and through no buffer.
+void print_notice(const std::string& text);
+
+/// Null on failure. A library stays loaded for good.
+[[nodiscard]] void* load_library(const char* name);
+[[nodiscard]] void* find_symbol(void* library, const char* name);
+
+[[nodiscard]] std::string thread_name();
+
+/// Calls a function when a thread ends, after its `thread_local` objects have been destroyed.
+class ThreadExit {
+public:
+  explicit ThreadExit(void (*function)(void*)) { ::pthread_key_create(&key_, function); }
+
+  /// For this thread. `argument` is not null.
+  void arm(void* argument) const { ::pthread_setspecific(key_, argument); }
+
+private:
+  pthread_key_t key_{};
+};
+
+/// Is told of each fork. The last to have begun listening is the first to hear of one, and the last
+/// to hear of its end.
+class ForkListener {
+public:
+  virtual void before_fork() = 0;
+  virtual void after_fork() = 0;
+  virtual void in_child() = 0;
+
+protected:
+  ~ForkListener() = default;
+
+  void listen_for_forks();
+  void stop_listening();
+};
+
+} // namespace elbowroom
