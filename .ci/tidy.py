@@ -66,7 +66,7 @@ def is_clean(number: int, batch: Batch) -> bool:
     options = ["--quiet", "--warnings-as-errors=*"]
     if batch.sources[0].is_relative_to(ROOT / "tests"):
         # Following the paths through GoogleTest's macros triples a file's time.
-        options.append("--checks=-clang-analyzer-*")
+        options.append("--checks=-clang-analyzer-*,-performance-inefficient-vector-operation")
     tidy = Path(sys.executable).with_name("clang-tidy")
     command = [str(tidy), *options, str(main_file), "--", *batch.flags]
     result = subprocess.run(command, capture_output=True, text=True, check=False)

@@ -57,7 +57,8 @@ using ListHooks = const std::span<const Hook>*();
 /// Calls `install`, which returns a state, the first time that it is asked for this hook. True if
 /// the hook is in use. One that guards something must be installed outside any operator.
 template <class Install>
-bool install_hook(std::span<Hook> table, Runtime& runtime, std::string_view name, Install install) {
+bool install_hook(std::span<Hook> table, Runtime& runtime, std::string_view name,
+                  const Install& install) {
   const auto hook = std::ranges::find(table, name, &Hook::name);
   if (hook == table.end())
     throw std::logic_error(std::string(name) + " is not in the table of hooks");

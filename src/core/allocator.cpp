@@ -285,7 +285,7 @@ std::optional<Shortage> Allocator::set_budget(Lock& lock, std::optional<Bytes> b
   set_limit(limit);
   if (make_room(lock, 0))
     return std::nullopt;
-  const Shortage shortage = measure_shortage({}, 0);
+  Shortage shortage = measure_shortage({}, 0);
   budget_.set(before);
   set_limit(limit_before);
   return shortage;

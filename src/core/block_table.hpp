@@ -172,7 +172,7 @@ public:
   /// pages, or nothing while any is in transit.
   [[nodiscard]] std::optional<Bytes> check() const;
 
-  /// Notes an declared access.
+  /// Notes a declared access.
   void use(Page& page);
 
   /// If a page that had long been idle has just been used, the tick of its use before that.

@@ -92,7 +92,7 @@ void Pointers::keep_in_place(Address address) {
     keep_in_place(scope.lock, *block);
 }
 
-Pointers::Loan Pointers::lend(AddressRange span, const char* user) {
+Pointers::Loan Pointers::lease_for_call(AddressRange span, const char* user) {
   LockedScope scope(ledger_, allocator_.pager());
   Block* const block = ledger_.table.find_managed(span);
   if (block == nullptr)

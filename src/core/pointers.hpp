@@ -6,7 +6,7 @@
 namespace elbowroom {
 
 /// What an arena does when a block's address leaves the framework. Each call takes the lock, unless
-/// it is given it, and all but two throw `OutOfMemory`.
+/// it is given it, and those that may have to make room throw `OutOfMemory`.
 class Pointers {
 public:
   /// A `Lease::kCall`. Its block may be freed first.
@@ -31,7 +31,7 @@ public:
   void keep_in_place(Lock& lock, Block& block);
 
   /// Brings in the pages under `span`, and keeps them there until the loan ends.
-  [[nodiscard]] Loan lend(AddressRange span, const char* user);
+  [[nodiscard]] Loan lease_for_call(AddressRange span, const char* user);
   void end_loans(std::span<const Loan> loans);
 
   /// Whether an operator that is running uses the block at `address`.

@@ -32,7 +32,7 @@ public:
   /// False if the driver refuses.
   [[nodiscard]] bool grant(cuda::Context& peer) { return pages_.grant(peer); }
 
-  [[nodiscard]] cuda::Streams& order() { return streams_; }
+  [[nodiscard]] cuda::Streams& streams() { return streams_; }
   [[nodiscard]] cuda::Context& context() const { return context_; }
   [[nodiscard]] const GpuAbility& ability() const { return ability_; }
   [[nodiscard]] const cuda::CudaPages& pages() const { return pages_; }

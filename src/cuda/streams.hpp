@@ -68,7 +68,7 @@ private:
     Ticket ticket = 0;
   };
 
-  /// A stream id that the page is still waiting for, and until when. `kNoStream` stands for all
+  /// A stream that the page is still waiting for, and until when. `kNoStream` stands for all
   /// work.
   [[nodiscard]] std::optional<std::pair<StreamId, Ticket>> next_wait(Address page) const;
   void pass(Timeline& timeline, Ticket ticket);

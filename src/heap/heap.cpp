@@ -62,7 +62,7 @@ AddressRange Heap::open_part(AddressRange hole, const IsOpen& is_open) const {
   return hole;
 }
 
-/// Holes do not join across a stream id's ranges, so the first stream to ask, which is usually the
+/// Holes do not join across a stream's ranges, so the first stream to ask, which is usually the
 /// only one, gets a range that it is unlikely to outgrow. The others double theirs.
 bool Heap::widen(StreamZone& stream_id, Zone zone, Bytes least) {
   const Address begin = stream_ranges_.empty() ? whole_.begin : stream_ranges_.rbegin()->first;

@@ -31,7 +31,7 @@ void Loans::add(AddressRange buffer) {
 }
 
 void Loans::lend_newest(AddressRange block) {
-  newest_ = pointers_.lend(block, "an allocation");
+  newest_ = pointers_.lease_for_call(block, "an allocation");
 }
 
 } // namespace elbowroom

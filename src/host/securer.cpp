@@ -31,6 +31,8 @@ bool Securer::may_lock(Bytes size) const {
 
 /// With no budget set, a program that fits the machine should not pay for a file.
 Bytes Securer::allowance() const {
+  if (allocator_.settings().evict_always)
+    return 0;
   const bool is_fixed = allocator_.is_budget_fixed();
   if (!is_fixed && !expects_operators_)
     return ledger_.limit - ledger_.limit / 8;

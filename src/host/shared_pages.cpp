@@ -281,6 +281,7 @@ void SharedPages::after_fork() {
 }
 
 void SharedPages::in_child() {
+  mutex_.abandon();
   for (auto& [page, each] : entries_) {
     Entry& entry = each;
     insist([&] {

@@ -101,7 +101,8 @@ private:
   const PageInspector& inspector_;
   BufferPool& buffers_;
   /// Held while pages are unmapped: once one has been released, that would lose another's bytes.
-  Mutex mutex_;
+  /// Every arena's is held across a fork, so it has their rank.
+  Mutex mutex_{Rank::kHostArena};
   std::map<Address, Entry> entries_;
   std::set<Address> retired_;
   std::atomic<std::size_t> spilled_ = 0;

@@ -57,7 +57,7 @@ std::optional<std::size_t> GpuArrays::stream_id_for(ProcessGpus::Gpu& gpu, Strea
   if (const auto* const found = std::ranges::find(stream_ids.streams, stream);
       found != stream_ids.streams.end())
     return found - stream_ids.streams.begin();
-  if (stream_ids.streams[stream_ids.next] != 0 && !gpu.arena.order().drain())
+  if (stream_ids.streams[stream_ids.next] != 0 && !gpu.arena.streams().drain())
     return std::nullopt;
   stream_ids.streams[stream_ids.next] = stream;
   return std::exchange(stream_ids.next, (stream_ids.next + 1) % kStreamIds);
@@ -99,14 +99,14 @@ void GpuArrays::finish_frees() {
 }
 
 void GpuArrays::free_now(const Array& array) {
-  cuda::Streams& order = gpus_.at(array.gpu).arena.order();
+  cuda::Streams& streams = gpus_.at(array.gpu).arena.streams();
   const std::lock_guard lock(stream_ids_mutex_);
   const bool has_lost_stream_id =
       array.stream != 0 && stream_ids_[array.gpu].streams[array.stream_id] != array.stream;
-  if (has_lost_stream_id && !order.drain())
+  if (has_lost_stream_id && !streams.drain())
     return;
   // Any stream may still be using it, so its pages are not unmapped before all are done.
-  order.note_unknown_work();
+  streams.note_unknown_work();
   gpus_.free(array.gpu, array.block);
 }
 

@@ -54,7 +54,7 @@ def test_the_summary_follows_an_uncaught_exception(shell):
     assert result.returncode == 1
     *_, exception, memory, disk = result.stderr.splitlines()
     assert exception.startswith("KeyError")
-    assert re.fullmatch(r"elbowroom: peak .+ 32(\.0)? MiB.+ outside the arena", memory)
+    assert re.fullmatch(r"elbowroom: peak .+ 32(\.0)? MiB.+ outside the budget", memory)
     assert re.fullmatch(r"elbowroom: spilled .+ MiB \(.+ a day at this rate\); stalled .+", disk)
     assert shell.stats()["peak_reserved_bytes"] <= 32 * MIB
     assert shell.stats()["spilled_bytes"] >= 64 * MIB

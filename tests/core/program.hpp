@@ -228,7 +228,8 @@ public:
     }
   }
 
-  void write_through_pointer(Tensor& tensor) {
+  /// Page protection orders it against a transfer, which ThreadSanitizer cannot see.
+  [[gnu::no_sanitize_thread]] void write_through_pointer(Tensor& tensor) {
     bench_.arena.pointers().escape(tensor.range.begin, below(4) == 0);
     EXPECT_TRUE(tensor.is_right());
     ++tensor.seed;

@@ -62,7 +62,10 @@ def _feed(sha, value):
         # Through small copies: the original's pointer never escapes, and the read is declared.
         for piece in dense.reshape(-1).split(MIB // value.element_size()):
             copy = piece.clone(memory_format=torch.contiguous_format).cpu()
-            sha.update(copy.view(torch.uint8).numpy() if copy.numel() else b"")
+            if copy.numel():
+                # `numpy()` on a small one would secure all of its neighbours too.
+                raw = copy.view(torch.uint8)
+                sha.update(raw.numpy() if raw.numel() > MIB // 32 else bytes(raw.tolist()))
     elif isinstance(value, np.ndarray | bytes | bytearray):
         sha.update(value)
     elif isinstance(value, Mapping):
