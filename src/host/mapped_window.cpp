@@ -14,6 +14,9 @@ constexpr auto kPauseWithNoPages = 20ms;
 
 constexpr auto kLeastCalibrationPeriod = 40ms;
 constexpr int kCalibrationShare = 20;
+/// A listing takes milliseconds, in which a reader can map the budget over again. None is needed
+/// while unmapping finds what was expected.
+constexpr auto kTrustAfterUnmapping = 250ms;
 
 /// Even with the budget full of tensors, an access and its neighbours need this.
 constexpr Bytes kLeastWindow = 4 * kPageSize;
@@ -81,6 +84,8 @@ void MappedWindow::unmap(Lock& lock, SharedPages& shared) {
   const Bytes before = std::exchange(last_measure_, measure(lock));
   note_found(beyond(before, last_measure_));
   found_ = 0;
+  if (beyond(before, last_measure_) >= beyond(before, others_) / 4 * 3)
+    next_calibration_ = std::max(next_calibration_, Clock::now() + kTrustAfterUnmapping);
   if (!can_list_)
     others_ = last_measure_;
   ledger_.totals.spilled += first_time;

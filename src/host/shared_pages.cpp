@@ -5,6 +5,12 @@
 #include <array>
 
 namespace elbowroom {
+namespace {
+
+/// A reader cannot get far ahead in less, and each call holds up all of the process's mapping.
+constexpr Bytes kSmallestMappedAgain = 32 * kMiB;
+
+} // namespace
 
 void SharedPages::add(Entry entry) {
   ++spilled_;
@@ -198,8 +204,23 @@ std::optional<Bytes> SharedPages::faulted_in() {
   return total;
 }
 
+/// A reader maps cached pages faster than they can be dropped. Mapping the same part of the file
+/// again drops them too, and page faults there wait until it is done.
 Bytes SharedPages::unmap_faulted_in() {
   const std::lock_guard lock(mutex_);
+  std::vector<SpillFile::Piece> pieces;
+  for (const auto& [page, entry] : entries_) {
+    if (entry.is_resident || !entry.is_array)
+      continue;
+    if (!pieces.empty() && pieces.back().memory.end == page &&
+        pieces.back().offset + pieces.back().memory.size() == entry.piece().offset)
+      pieces.back().memory.end = entry.range.end;
+    else
+      pieces.push_back(entry.piece());
+  }
+  for (const SpillFile::Piece& piece : pieces)
+    if (piece.memory.size() >= kSmallestMappedAgain && file_.is_open())
+      (void)file_.map_shared(piece);
   for (const AddressRange run : spilled_runs())
     advise(run, Advice::kDontNeed);
   Bytes first_time = 0;

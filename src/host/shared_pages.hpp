@@ -14,9 +14,9 @@ namespace elbowroom {
 /// Pages that are a shared mapping of the spill file, for memory that the kernel or a device may
 /// be using at any time.
 ///
-/// Such a page is never protected or replaced. Taking it out of the process's page tables loses
-/// nothing, whatever is using it, and the kernel writes it back and reclaims it as it does any
-/// file's. Every `page` is at most one, and is named by its start. Thread-safe.
+/// Such a page is never protected or replaced by another. Taking it out of the process's page
+/// tables loses nothing, whatever is using it, and the kernel writes it back and reclaims it as it
+/// does any file's. Every `page` is at most one, and is named by its start. Thread-safe.
 class SharedPages {
 public:
   SharedPages(HostPages& pages, SpillFile& file, const PageInspector& inspector,
